@@ -1,0 +1,23 @@
+# Language, warnings, optimisation and sanitizers, for every target.
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_FLAGS_RELEASE "-O2 -g")
+
+add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64)
+add_compile_options(
+    -fno-semantic-interposition
+    -Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wundef -Wvla -Wwrite-strings
+    -Wstrict-prototypes -Wmissing-prototypes -Wold-style-definition -Wpointer-arith)
+if(FERRY_WERROR)
+    add_compile_options(-Werror)
+endif()
+if(FERRY_SANITIZE)
+    add_compile_options(-fsanitize=${FERRY_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+    add_link_options(-fsanitize=${FERRY_SANITIZE})
+endif()

@@ -1,0 +1,48 @@
+/*
+ * How a public call carries out an operation, blocking or not:
+ *
+ *     status = op_begin(context, &op);         refuse here, or anywhere before op_launch()
+ *     op_launch(op, abort, state);             from here on, op_finish() must follow once
+ *     ...start the work...
+ *     return op_conclude(op);
+ */
+#pragma once
+
+#include "base/error.h"
+#include "memory/pieces.h"
+#include "transport/context.h"
+
+/* Asks the work to end with `error`, whose line is set. Called at most once, never in a callback
+   of a lower layer. op_finish() may follow at once, or when the buffers are safe. */
+typedef void op_abort(void *state, int error);
+
+enum op_phase {
+    OP_IDLE,
+    OP_RUNNING,
+    OP_FINISHED,  /* its completion is due */
+    OP_COMPLETED, /* and it waits to be collected */
+};
+
+struct ferry_op {
+    struct ferry_context *context;
+    enum op_phase phase;
+    uint32_t timeout_ms;
+    ferry_callback *callback;
+    void *user;
+    op_abort *abort;
+    void *state;
+    int64_t result;
+    struct task step; /* a cancellation while running, then the completion */
+    struct timer deadline;
+    struct piece_store pieces; /* for the operation's copy of the caller's array */
+    struct error error;
+};
+
+/* Checks that `*op` can be used, or points it at the context's blocking op if it is NULL. */
+int op_begin(struct ferry_context *context, struct ferry_op **op);
+/* `abort` is NULL for work that cannot be hurried, and ends by itself. */
+void op_launch(struct ferry_op *op, op_abort *abort, void *state);
+/* A negative result takes the thread's error line along. The callback runs later, from the loop. */
+void op_finish(struct ferry_op *op, int64_t result);
+/* What the public call returns: 0, or after waiting, the blocking op's result. */
+int64_t op_conclude(struct ferry_op *op);
