@@ -65,10 +65,10 @@ static inline struct list *list_take(struct list *list)
     return first;
 }
 
-#define LIST_HEAD_OF(list, type, member) CONTAINER_OF((list)->next, type, member)
-#define LIST_TAKE(list, type, member) CONTAINER_OF(list_take(list), type, member)
+#define LIST_HEAD_OF(head, type, member) CONTAINER_OF((head)->next, type, member)
+#define LIST_TAKE(head, type, member) CONTAINER_OF(list_take(head), type, member)
 
 /* Visits each link. The body may remove the current one, and no other. */
-#define LIST_EACH(link, list)                                                             \
-    for (struct list *link = (list)->next, *link##_next = (link)->next; (link) != (list); \
+#define LIST_EACH(link, head)                                                             \
+    for (struct list *link = (head)->next, *link##_next = (link)->next; (link) != (head); \
          (link) = link##_next, link##_next = (link)->next)
