@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.20)
 project(ferry VERSION 0.1.0 LANGUAGES C DESCRIPTION "Storage I/O over RDMA, in user space")
 
 option(FERRY_TESTS "Build the tests" OFF)
+option(FERRY_BENCH "Build the benchmarks" OFF)
 option(FERRY_WERROR "Treat warnings as errors" OFF)
 set(FERRY_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
 
@@ -32,6 +33,7 @@ set_target_properties(ferry PROPERTIES
     VERSION ${PROJECT_VERSION}
     SOVERSION ${PROJECT_VERSION_MAJOR}
     LINK_DEPENDS ${PROJECT_SOURCE_DIR}/src/ferry.map)
+optimise_at_link_time(ferry)
 
 # The command sees only the public headers, and is one file that can be copied anywhere.
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.c)
@@ -40,6 +42,7 @@ if(command_sources)
     target_include_directories(ferry_command PRIVATE include)
     target_link_libraries(ferry_command PRIVATE $<LINK_ONLY:ferry_internal> PkgConfig::COMMAND_DEPS)
     set_target_properties(ferry_command PROPERTIES OUTPUT_NAME ferry)
+    optimise_at_link_time(ferry_command)
 endif()
 
 file(GLOB example_sources CONFIGURE_DEPENDS examples/*.c)
@@ -55,4 +58,8 @@ endforeach()
 if(FERRY_TESTS)
     enable_testing()
     add_subdirectory(tests)
+endif()
+
+if(FERRY_BENCH)
+    add_subdirectory(bench)
 endif()

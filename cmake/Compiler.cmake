@@ -21,3 +21,17 @@ if(FERRY_SANITIZE)
     add_compile_options(-fsanitize=${FERRY_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
     add_link_options(-fsanitize=${FERRY_SANITIZE})
 endif()
+
+# Optimised objects hold both machine code and GCC's intermediate form. The products are linked from
+# the latter, across files; the many test programs from the former, which takes no time.
+if(CMAKE_BUILD_TYPE STREQUAL "Release" AND CMAKE_C_COMPILER_ID STREQUAL "GNU" AND NOT FERRY_SANITIZE)
+    set(link_time_optimisation ON)
+    add_compile_options(-flto -ffat-lto-objects)
+    add_link_options(-fno-lto)
+endif()
+
+function(optimise_at_link_time target)
+    if(link_time_optimisation)
+        target_link_options(${target} PRIVATE -flto=auto)
+    endif()
+endfunction()

@@ -1,5 +1,15 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
+# Adds the test KIND/NAME, labelled KIND, which runs the remaining arguments.
+function(ferry_test kind name timeout)
+    add_test(NAME ${kind}/${name} COMMAND ${ARGN})
+    set_tests_properties(${kind}/${name} PROPERTIES
+        LABELS ${kind}
+        TIMEOUT ${timeout}
+        SKIP_RETURN_CODE 77
+        ENVIRONMENT "FERRY_BUILD=${PROJECT_BINARY_DIR};FERRY_SANITIZE=${FERRY_SANITIZE}")
+endfunction()
+
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC .)
@@ -11,6 +21,27 @@ foreach(source IN LISTS unit_sources)
     get_filename_component(name ${source} NAME_WE)
     add_executable(test_${name} ${source})
     target_link_libraries(test_${name} PRIVATE test_support)
-    add_test(NAME unit/${name} COMMAND test_${name})
-    set_tests_properties(unit/${name} PROPERTIES LABELS unit TIMEOUT 120 SKIP_RETURN_CODE 77)
+    ferry_test(unit ${name} 120 $<TARGET_FILE:test_${name}>)
 endforeach()
+
+# Programs that the scripts run, but that are not tests by themselves.
+file(GLOB program_sources CONFIGURE_DEPENDS programs/*.c)
+foreach(source IN LISTS program_sources)
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(program_${name} ${source})
+    target_link_libraries(program_${name} PRIVATE test_support)
+    set_target_properties(program_${name} PROPERTIES OUTPUT_NAME ${name})
+endforeach()
+
+# One test for each script in a folder, but for its lib.sh.
+function(ferry_script_tests kind timeout)
+    file(GLOB scripts CONFIGURE_DEPENDS ${kind}/*.sh)
+    list(FILTER scripts EXCLUDE REGEX "/lib\\.sh$")
+    foreach(script IN LISTS scripts)
+        get_filename_component(name ${script} NAME_WE)
+        ferry_test(${kind} ${name} ${timeout} bash ${script})
+    endforeach()
+endfunction()
+
+ferry_script_tests(system 180)
+ferry_script_tests(lab 600)
