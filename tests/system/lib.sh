@@ -20,6 +20,8 @@ children=()
 exit_commands=()
 
 clean_up() {
+    # shellcheck disable=SC2034
+    exit_status=$?
     local pid command
     set +e
     trap - ERR
@@ -35,7 +37,7 @@ trap 'exit 1' INT TERM
 set -E
 trap '((BASH_SUBSHELL)) || echo "FAILED: ${BASH_SOURCE[0]##*/}:$LINENO: $BASH_COMMAND" >&2' ERR
 
-# at_exit 'SHELL LINE': runs the line when the script ends, latest first.
+# at_exit 'SHELL LINE': runs the line when the script ends with $exit_status, latest first.
 at_exit() {
     exit_commands=("$1" "${exit_commands[@]}")
 }
