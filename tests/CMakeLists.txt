@@ -1,12 +1,21 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
-# Adds the test KIND/NAME, labelled KIND, which runs the remaining arguments.
+# scripts/test runs two builds at once, whose tests need different names.
+if(FERRY_SANITIZE)
+    set(suffix .sanitized)
+endif()
+
+# Adds the test KIND/NAME, labelled KIND, which runs the remaining arguments. Those that may take
+# longest start first.
 function(ferry_test kind name timeout)
-    add_test(NAME ${kind}/${name} COMMAND ${ARGN})
-    set_tests_properties(${kind}/${name} PROPERTIES
+    set(test ${kind}/${name}${suffix})
+    add_test(NAME ${test} COMMAND ${ARGN})
+    set_tests_properties(${test} PROPERTIES
         LABELS ${kind}
         TIMEOUT ${timeout}
+        COST ${timeout}
         SKIP_RETURN_CODE 77
+        FIXTURES_REQUIRED ${kind}
         ENVIRONMENT "FERRY_BUILD=${PROJECT_BINARY_DIR};FERRY_SANITIZE=${FERRY_SANITIZE}")
 endfunction()
 
@@ -45,3 +54,14 @@ endfunction()
 
 ferry_script_tests(system 180)
 ferry_script_tests(lab 600)
+
+# What need not be done again for each build.
+if(NOT FERRY_SANITIZE)
+    add_test(NAME lab/prepare COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/lab/prepare)
+    set_tests_properties(lab/prepare PROPERTIES
+        LABELS lab TIMEOUT 900 COST 900 SKIP_RETURN_CODE 77 FIXTURES_SETUP lab)
+
+    foreach(check IN ITEMS tidy shell format headers layers symbols)
+        ferry_test(lint ${check} 900 ${PROJECT_SOURCE_DIR}/scripts/lint/${check})
+    endforeach()
+endif()

@@ -143,6 +143,33 @@ stop_server() {
     reap "$pid" || fail "the server ended with status $?: $(cat "$work"/.server.*)"
 }
 
+capture_has() {
+    echo "$1" >/dev/udp/192.0.2.2/9
+    grep -qsa "$1" "$capture"
+}
+
+# start_capture INTERFACE FILTER: records the traffic with 192.0.2.2 in the file $capture. The
+# recorder starts late and writes late, so a datagram marks each end.
+start_capture() {
+    need dumpcap tshark
+    capture=$(mktemp "$work/.capture.XXXXXX")
+    background dumpcap -q -B 64 -i "$1" -f "udp port 9 or ($2)" -w - >"$capture" 2>"$capture.log"
+    capture_pid=$!
+    wait_until capture_has "start of capture"
+}
+
+stop_capture() {
+    wait_until capture_has "end of capture"
+    kill -TERM "$capture_pid"
+    reap "$capture_pid" || fail "dumpcap failed: $(<"$capture.log")"
+}
+
+# decode TSHARK_OPTION...: reads the capture, whatever this user has set up for Wireshark.
+decode() {
+    WIRESHARK_CONFIG_DIR=$work/.wireshark tshark -n -r "$capture" -o tcp.try_heuristic_first:TRUE \
+        "$@" 2> >(grep -v "^Running as user" >&2)
+}
+
 # random_file PATH SIZE: SIZE as for `head -c`.
 random_file() {
     head -c "$2" /dev/urandom >"$1"
