@@ -22,7 +22,7 @@ guest() {
         declare -f
         echo "export FERRY_SANITIZE=${FERRY_SANITIZE-}; enter_guest; $*"
     } >"$file"
-    exec {link}<>"/dev/tcp/$guest_address/7000"
+    exec {link}<>"/dev/tcp/$guest_address/7000" || return
     echo "$file" >&"$link"
     while IFS= read -r -t "${guest_patience:-300}" line <&"$link"; do
         if [[ $line == *$'\001'* ]]; then

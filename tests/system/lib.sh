@@ -136,7 +136,6 @@ serve() {
 }
 
 # stop_server [PID]: the server must end cleanly, which under a sanitizer also means without a leak.
-# shellcheck disable=SC2120
 stop_server() {
     local pid=${1:-$server_pid}
     kill -TERM "$pid"
