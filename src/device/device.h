@@ -89,6 +89,7 @@ enum work_kind {
        failure. Up to `local.length` bytes of the peer's range may change all the same. */
     WORK_WRITE_FILE,
     WORK_INVALIDATE,
+    WORK_MESSAGE, /* for a device's own use */
 };
 
 struct file_range {
@@ -113,7 +114,8 @@ struct work {
 
 struct qp {
     const struct device_ops *ops;
-    struct adapter *adapter; /* known once routed or adopted */
+    struct adapter *adapter;   /* known once routed or adopted */
+    unsigned missing_features; /* of the adapter's, on this link; known once connected */
     union address peer;
     void *owner;
 };

@@ -1,0 +1,311 @@
+/*
+ * Reading frames, which may be cut anywhere. Small ones come many at a time through the staging
+ * buffer. A large payload is read straight into its sink, with only a little of what follows it.
+ */
+#include "device/iwarp/iwarp.h"
+
+/* A tagged frame this large suggests that more will follow. */
+#define BULK_FRAME (16 * KIB)
+/* Enough for a trailer, a reply and the next header. */
+#define BULK_LOOKAHEAD 320
+#define DIRECT_LEAST (4 * KIB)
+#define DIRECT_PIECES 128
+#define BYTES_PER_TURN (512 * KIB)
+
+/* What is left of the bytes that were just read. */
+struct arrival {
+    const uint8_t *at;
+    size_t length;
+};
+
+static const uint8_t *take(struct arrival *arrival, size_t length)
+{
+    arrival->at += length;
+    arrival->length -= length;
+    return arrival->at - length;
+}
+
+/* Says whether the stash now holds at least `size` bytes. */
+static bool stash(struct input *in, struct arrival *arrival, size_t size)
+{
+    const size_t length = min_size(size - min_size(size, in->stashed), arrival->length);
+
+    memcpy(in->stash + in->stashed, take(arrival, length), length);
+    in->stashed += length;
+    return in->stashed >= size;
+}
+
+static void add_to_crc(struct iwarp_qp *qp, const void *bytes, size_t length)
+{
+    if (qp->has_crc)
+        qp->in.crc = crc_add(qp->in.crc, bytes, length);
+}
+
+static size_t payload_left(const struct input *in)
+{
+    return in->frame.length - in->placed;
+}
+
+void iwarp_drop_input(struct iwarp_qp *qp)
+{
+    if (qp->in.assembly)
+        pool_give(&qp->device->assemblies, qp->in.assembly);
+    qp->in.assembly = NULL;
+}
+
+static enum fault check_untagged(struct iwarp_qp *qp)
+{
+    struct input *const in = &qp->in;
+    const enum ddp_queue queue = queue_of(in->frame.opcode);
+
+    /* A Terminate may cut into a message, and ends the stream anyway. */
+    if (queue == QUEUE_TERMINATE)
+        in->assembled = 0;
+    else if (in->frame.sequence != in->sequences[queue] + 1 || in->frame.address != in->assembled)
+        return fail(FAULT_SEQUENCE, "a message is out of sequence");
+    if (in->assembled + in->frame.length > qp->soft.message_size)
+        return fail(FAULT_TOO_LONG, "a message is over %u bytes", qp->soft.message_size);
+    return FAULT_NONE;
+}
+
+static void read_header(struct iwarp_qp *qp, struct arrival *arrival)
+{
+    struct input *const in = &qp->in;
+
+    if (!stash(in, arrival, TAGGED_HEADER_SIZE) ||
+        !stash(in, arrival, fpdu_peek_header_size(in->stash)))
+        return;
+    enum fault fault = fpdu_decode_header(in->stash, &in->frame);
+    if (fault == FAULT_NONE && !opcode_is_tagged(in->frame.opcode))
+        fault = check_untagged(qp);
+    if (fault != FAULT_NONE) {
+        soft_qp_fault(&qp->soft, fault);
+        return;
+    }
+    in->crc = CRC_START;
+    add_to_crc(qp, in->stash, in->stashed);
+    in->stashed = 0;
+    in->placed = 0;
+    in->message = in->assembly ? in->assembly : in->stash;
+    in->phase = in->frame.length > 0 ? INPUT_PAYLOAD : INPUT_TRAILER;
+    if (in->frame.length >= BULK_FRAME)
+        in->expects_bulk = true;
+}
+
+static bool locate_rest(struct iwarp_qp *qp, struct scatter *sink)
+{
+    const struct input *const in = &qp->in;
+
+    return soft_locate(&qp->soft, in->frame.opcode, in->frame.key, in->frame.address + in->placed,
+                       payload_left(in), sink);
+}
+
+static void count_placed(struct iwarp_qp *qp, size_t length)
+{
+    struct input *const in = &qp->in;
+
+    if (in->frame.opcode == OPCODE_READ_RESPONSE)
+        soft_response_placed(&qp->soft, length);
+    in->placed += length;
+    if (payload_left(in) == 0)
+        in->phase = INPUT_TRAILER;
+}
+
+static bool place_tagged(struct iwarp_qp *qp, const uint8_t *bytes, size_t length)
+{
+    struct scatter sink;
+
+    if (!locate_rest(qp, &sink))
+        return false;
+    scatter_write(&sink, bytes, length);
+    return true;
+}
+
+static bool place_untagged(struct iwarp_qp *qp, const uint8_t *bytes, size_t length, size_t after)
+{
+    struct input *const in = &qp->in;
+
+    if (in->assembled == 0 && in->frame.is_last && length == in->frame.length &&
+        after >= fpdu_trailer_size(length)) {
+        in->message = bytes;
+    } else {
+        if (!in->assembly)
+            in->assembly = pool_take(&qp->device->assemblies);
+        if (!in->assembly) {
+            soft_qp_fail(&qp->soft, fail_no_memory());
+            return false;
+        }
+        memcpy(in->assembly + in->assembled, bytes, length);
+        in->message = in->assembly;
+    }
+    in->assembled += length;
+    return true;
+}
+
+static void read_payload(struct iwarp_qp *qp, struct arrival *arrival)
+{
+    const size_t length = min_size(payload_left(&qp->in), arrival->length);
+    const uint8_t *const bytes = take(arrival, length);
+
+    add_to_crc(qp, bytes, length);
+    if (opcode_is_tagged(qp->in.frame.opcode) ? place_tagged(qp, bytes, length)
+                                              : place_untagged(qp, bytes, length, arrival->length))
+        count_placed(qp, length);
+}
+
+static void hear_terminate(struct iwarp_qp *qp, const uint8_t *body, size_t length)
+{
+    uint8_t word[TERMINATE_SIZE] = {0};
+
+    memcpy(word, body, min_size(length, sizeof word));
+    soft_qp_fail(&qp->soft,
+                 fail(-ECONNRESET, "the peer reset the connection over %s (code %02x%02x)",
+                      terminate_describe(word), word[0], word[1]));
+}
+
+static void end_message(struct iwarp_qp *qp)
+{
+    struct input *const in = &qp->in;
+    const size_t length = in->assembled;
+
+    if (opcode_is_tagged(in->frame.opcode)) {
+        if (in->frame.opcode == OPCODE_READ_RESPONSE)
+            soft_response_ended(&qp->soft);
+        return;
+    }
+    in->assembled = 0;
+    in->sequences[queue_of(in->frame.opcode)]++;
+    if (in->frame.opcode == OPCODE_TERMINATE)
+        hear_terminate(qp, in->message, length);
+    else
+        soft_deliver(&qp->soft, in->frame.opcode, in->frame.key, in->message, length);
+    iwarp_drop_input(qp);
+}
+
+static bool crc_matches(struct iwarp_qp *qp, size_t pad)
+{
+    uint8_t expected[CRC_SIZE];
+
+    add_to_crc(qp, qp->in.stash, pad);
+    crc_store(qp->in.crc, expected);
+    return memcmp(expected, qp->in.stash + pad, CRC_SIZE) == 0;
+}
+
+static void read_trailer(struct iwarp_qp *qp, struct arrival *arrival)
+{
+    struct input *const in = &qp->in;
+    const size_t size = fpdu_trailer_size(in->frame.length);
+
+    if (!stash(in, arrival, size))
+        return;
+    if (qp->has_crc && !crc_matches(qp, size - CRC_SIZE)) {
+        soft_qp_fault(&qp->soft, fail(FAULT_CHECKSUM, "a frame fails its CRC"));
+        return;
+    }
+    in->stashed = 0;
+    in->phase = INPUT_HEADER;
+    in->has_heard = true;
+    if (UNLIKELY(qp->out.is_held)) {
+        qp->out.is_held = false;
+        soft_resume(&qp->soft);
+    }
+    if (in->frame.is_last)
+        end_message(qp);
+}
+
+static void parse(struct iwarp_qp *qp, struct arrival arrival)
+{
+    while (arrival.length > 0 && qp->soft.state == SOFT_CONNECTED) {
+        if (qp->in.phase == INPUT_HEADER)
+            read_header(qp, &arrival);
+        else if (qp->in.phase == INPUT_PAYLOAD)
+            read_payload(qp, &arrival);
+        else
+            read_trailer(qp, &arrival);
+    }
+}
+
+static bool is_inside_large_payload(const struct input *in)
+{
+    return in->phase == INPUT_PAYLOAD && opcode_is_tagged(in->frame.opcode) &&
+           payload_left(in) >= DIRECT_LEAST;
+}
+
+/* One read: `direct` bytes for the current frame's sink, then some for the staging buffer. */
+struct read_plan {
+    struct iovec pieces[DIRECT_PIECES + 1];
+    size_t count;
+    size_t direct;
+    size_t length;
+};
+
+static bool plan_read(struct iwarp_qp *qp, struct read_plan *plan)
+{
+    struct scatter sink = {0};
+
+    if (is_inside_large_payload(&qp->in) && !locate_rest(qp, &sink))
+        return false;
+    const size_t located = sink.length;
+    plan->count = scatter_coalesce(&sink, SIZE_MAX, plan->pieces, DIRECT_PIECES);
+    plan->direct = located - sink.length;
+    /* What is left of a finely scattered sink is filled from the staging buffer. */
+    const size_t staged = qp->in.expects_bulk ? sink.length + BULK_LOOKAHEAD : STAGING_SIZE;
+    plan->pieces[plan->count++] = (struct iovec){qp->device->staging, staged};
+    plan->length = plan->direct + staged;
+    return true;
+}
+
+static void count_direct(struct iwarp_qp *qp, const struct read_plan *plan, size_t length)
+{
+    for (struct scatter rest = {plan->pieces, 0, length}; qp->has_crc && rest.length > 0;) {
+        const struct iovec piece = scatter_take(&rest, SIZE_MAX);
+
+        add_to_crc(qp, piece.iov_base, piece.iov_len);
+    }
+    count_placed(qp, length);
+}
+
+static ssize_t read_socket(const struct iwarp_qp *qp, struct read_plan *plan)
+{
+    struct msghdr message = {.msg_iov = plan->pieces, .msg_iovlen = plan->count};
+
+    if (plan->count == 1)
+        return recv(qp->socket.fd, plan->pieces[0].iov_base, plan->pieces[0].iov_len, 0);
+    return recvmsg(qp->socket.fd, &message, 0);
+}
+
+/* Returns how many bytes it read if the socket may hold more, else 0. */
+static size_t receive_once(struct iwarp_qp *qp)
+{
+    struct read_plan plan;
+
+    if (!plan_read(qp, &plan))
+        return 0;
+    const ssize_t result = read_socket(qp, &plan);
+    if (result == 0)
+        soft_qp_fail(&qp->soft, fail(-ECONNRESET, "the peer closed the connection"));
+    else if (result < 0 && errno != EAGAIN && errno != EINTR)
+        iwarp_lose_socket(qp);
+    if (result <= 0)
+        return 0;
+    const size_t length = (size_t)result;
+    const size_t direct = min_size(length, plan.direct);
+    if (direct > 0)
+        count_direct(qp, &plan, direct);
+    /* A whole lookahead of small frames ends the guess; a large header renews it. */
+    if (direct == 0 && length == plan.length)
+        qp->in.expects_bulk = false;
+    parse(qp, (struct arrival){qp->device->staging, length - direct});
+    return length == plan.length ? length : 0;
+}
+
+void iwarp_receive(struct iwarp_qp *qp)
+{
+    for (size_t total = 0; total < BYTES_PER_TURN && qp->soft.state == SOFT_CONNECTED;) {
+        const size_t length = receive_once(qp);
+
+        if (length == 0)
+            return;
+        total += length;
+    }
+}

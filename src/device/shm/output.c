@@ -1,0 +1,150 @@
+/* Writing frames into the ring. */
+#include "device/shm/shm.h"
+
+#include <sys/mman.h>
+
+/* Small enough that the reader starts early; a file's is larger, since each costs a system call. */
+#define MEMORY_FRAME (32 * KIB)
+#define FILE_FRAME (128 * KIB)
+#define TRIM_TIME SECOND
+
+void shm_wake_peer(struct shm_qp *qp, enum wish wish)
+{
+    /* Pairs with the sleeper's fence: either it sees our change, or we see its wish. */
+    atomic_thread_fence(memory_order_seq_cst);
+    if (UNLIKELY(atomic_load_explicit(&qp->out->wishes, memory_order_relaxed) & wish) &&
+        atomic_exchange(&qp->out->wishes, 0) != 0)
+        (void)send(qp->socket.fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+void shm_flush(struct soft_qp *base)
+{
+    shm_wake_peer(shm_qp_of(base), WISH_FRAMES);
+}
+
+bool shm_refresh_room(struct shm_qp *qp)
+{
+    const uint32_t before = qp->frame_limit;
+
+    qp->frame_limit =
+        atomic_load_explicit(&qp->out->frames_read, memory_order_acquire) + SLOT_COUNT;
+    qp->data_limit = atomic_load_explicit(&qp->out->data_read, memory_order_acquire) + DATA_SIZE;
+    return qp->frame_limit != before;
+}
+
+/* A payload is contiguous, so one that would wrap starts over at the front. */
+static uint32_t next_position(const struct shm_qp *qp, size_t length)
+{
+    const uint32_t position = (uint32_t)round_up(qp->data_written, CACHE_LINE);
+
+    return position % DATA_SIZE + length <= DATA_SIZE ? position
+                                                      : (uint32_t)round_up(position, DATA_SIZE);
+}
+
+/* A reader that lies about its progress only spoils what it will read. */
+static bool has_room(const struct shm_qp *qp, const struct frame *frame)
+{
+    return qp->frames_written != qp->frame_limit &&
+           ((frame->flags & FRAME_INLINE) ||
+            (int32_t)(qp->data_limit - (frame->position + frame->length)) >= 0);
+}
+
+static struct slot *next_slot(const struct shm_qp *qp)
+{
+    return &qp->out->slots[qp->frames_written % SLOT_COUNT];
+}
+
+/* Finds a place for the frame's payload. Without one, the poller resumes the engine later. */
+static uint8_t *reserve(struct shm_qp *qp, struct frame *frame)
+{
+    if (frame->length <= INLINE_SIZE)
+        frame->flags |= FRAME_INLINE;
+    else
+        frame->position = next_position(qp, frame->length);
+    if (UNLIKELY(!has_room(qp, frame)) && (shm_refresh_room(qp), !has_room(qp, frame))) {
+        qp->is_blocked = true;
+        loop_start_polling(qp->soft.device->loop, &qp->poller);
+        return NULL;
+    }
+    return frame->flags & FRAME_INLINE ? next_slot(qp)->payload
+                                       : qp->out->data + frame->position % DATA_SIZE;
+}
+
+static void publish(struct shm_qp *qp, const struct frame *frame)
+{
+    slot_publish(next_slot(qp), frame, qp->frames_written + 1);
+    qp->frames_written++;
+    if (frame->flags & FRAME_INLINE)
+        return;
+    qp->data_written = frame->position + frame->length;
+    if (UNLIKELY(!timer_is_running(&qp->trim)))
+        timer_start(qp->soft.device->loop, &qp->trim, TRIM_TIME);
+    if (frame->length >= MEMORY_FRAME)
+        shm_wake_peer(qp, WISH_FRAMES);
+}
+
+bool shm_transmit(struct soft_qp *base, struct outgoing *message)
+{
+    struct shm_qp *const qp = shm_qp_of(base);
+
+    do {
+        const size_t length = min_size(message->payload.length, MEMORY_FRAME);
+        struct frame frame = {
+            .length = (uint32_t)length,
+            .key = message->key,
+            .opcode = (uint8_t)message->opcode,
+            .flags = length == message->payload.length ? FRAME_LAST : 0,
+            .address = message->address,
+        };
+        uint8_t *const payload = reserve(qp, &frame);
+
+        if (UNLIKELY(!payload))
+            return false;
+        scatter_read(&message->payload, payload, length);
+        message->address += length;
+        publish(qp, &frame);
+    } while (message->payload.length > 0);
+    return true;
+}
+
+bool shm_transmit_file(struct soft_qp *base, struct work *work)
+{
+    struct shm_qp *const qp = shm_qp_of(base);
+
+    while (work->local.length > 0) {
+        const size_t length = min_size(work->local.length, FILE_FRAME);
+        struct frame frame = {
+            .length = (uint32_t)length,
+            .key = work->remote_key,
+            .opcode = OPCODE_WRITE,
+            .flags = FRAME_LAST,
+            .address = work->remote_address,
+        };
+        uint8_t *const payload = reserve(qp, &frame);
+
+        if (!payload)
+            return false;
+        frame.length = (uint32_t)soft_file_read(work, 0, payload, length);
+        if (frame.length > 0)
+            publish(qp, &frame);
+        soft_file_advance(work, frame.length);
+        if (frame.length < length)
+            break;
+    }
+    return true;
+}
+
+/* Gives back the pages of a data area that has been read and has lain unused since the last time.
+ */
+void shm_trim(struct timer *timer)
+{
+    struct shm_qp *const qp = CONTAINER_OF(timer, struct shm_qp, trim);
+
+    if (qp->data_written == qp->data_written_at_trim &&
+        qp->data_written == atomic_load(&qp->out->data_read)) {
+        madvise(qp->out->data, DATA_SIZE, MADV_REMOVE);
+        return;
+    }
+    qp->data_written_at_trim = qp->data_written;
+    timer_start(qp->soft.device->loop, timer, TRIM_TIME);
+}

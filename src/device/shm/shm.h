@@ -1,0 +1,60 @@
+/*
+ * The shared-memory carrier. The sender copies into its ring while the receiver, having checked the
+ * key, copies out: both cores work at once, and neither process can touch the other's buffers.
+ * A Unix socket brings the two together, wakes a sleeper, and tells of a death.
+ */
+#pragma once
+
+#include "device/shm/ring.h"
+#include "device/soft/engine.h"
+
+struct shm_device {
+    struct soft_device soft;
+    /* A message is copied here before anyone looks at it. */
+    alignas(CACHE_LINE) uint8_t message[SOFT_MESSAGE_SIZE];
+};
+
+struct shm_qp {
+    struct soft_qp soft;
+    struct shm_device *device;
+    struct ring *out;
+    struct ring *in;
+
+    uint32_t frames_written;
+    uint32_t data_written;
+    /* How far those may go, by the reader's progress when it was last looked at. */
+    uint32_t frame_limit;
+    uint32_t data_limit;
+    bool is_blocked;
+
+    uint32_t frames_read;
+    uint32_t data_read;
+    uint32_t frames_reported;
+    uint32_t data_reported;
+
+    struct poller poller;
+    struct timer trim;
+    uint32_t data_written_at_trim;
+    struct watch socket;
+    struct ring_pair *rings;
+    struct task announce;
+    bool is_acceptor;
+};
+
+static inline struct shm_qp *shm_qp_of(struct soft_qp *qp)
+{
+    return CONTAINER_OF(qp, struct shm_qp, soft);
+}
+
+/* Starts the traffic on rings that are mapped. */
+void shm_start_traffic(struct shm_qp *qp);
+void shm_stop_traffic(struct shm_qp *qp);
+
+bool shm_transmit(struct soft_qp *base, struct outgoing *message);
+bool shm_transmit_file(struct soft_qp *base, struct work *work);
+void shm_flush(struct soft_qp *base);
+/* Looks at the reader's progress, and says whether it has made any. */
+bool shm_refresh_room(struct shm_qp *qp);
+/* Call after changing what the peer may wait for. */
+void shm_wake_peer(struct shm_qp *qp, enum wish wish);
+void shm_trim(struct timer *timer);
