@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "rpc/xdr.h"
+#include "rpc/message.h"
 #include "transport/connection.h"
 
 struct rpc_client;

@@ -8,24 +8,15 @@
  */
 #pragma once
 
-#include "rpc/xdr.h"
+#include "rpc/message.h"
 #include "transport/connection.h"
 
 #include <stdalign.h>
 
-#define RPC_MAX_BULK MIB
 #define RPC_SMALL_RESULTS 2048
-#define RPC_MAX_GROUPS 16
+#define RPC_MAX_CONNECTIONS 4096
 
 struct rpc_server;
-
-struct rpc_credentials {
-    bool is_unix; /* else there were none, and the rest is zero */
-    uint32_t uid;
-    uint32_t gid;
-    uint32_t group_count;
-    uint32_t groups[RPC_MAX_GROUPS];
-};
 
 struct rpc_request {
     struct ferry_context *context;
@@ -56,6 +47,9 @@ struct rpc_server_setup {
     size_t program_count;
     uint16_t port;                              /* 0 picks a free one */
     const struct ferry_listen_options *options; /* with device "tcp" it opens no RDMA listener */
+    /* A peer that lets no transfer finish for this long is dropped; 0 is the default. */
+    uint32_t stall_limit_ms;
+    uint32_t max_connections; /* 0 is RPC_MAX_CONNECTIONS */
 };
 
 /* On the first context's thread. */
@@ -72,8 +66,8 @@ void rpc_server_close(struct rpc_server *server, void (*closed)(void *owner), vo
 /* Sends `results`, or a system error if they overflowed. */
 void rpc_reply(struct rpc_request *request);
 
-/* The same, followed by an opaque result: its length word, and `bulk` by whatever way the caller
-   offered. `bulk` lies in memory from rpc_reserve(). */
+/* The same, followed by an opaque result: its length word, which is added to `results`, and `bulk`
+   by whatever way the caller offered. `bulk` lies in memory from rpc_reserve(). */
 void rpc_reply_with_bulk(struct rpc_request *request, struct iovec bulk);
 
 enum rpc_refusal {
