@@ -1,0 +1,191 @@
+/* Protection domains, pinned memory and windows. */
+#include "device/verbs/qp.h"
+
+#include "base/log.h"
+
+static int new_domain(struct verbs_adapter *adapter, struct verbs_domain **made)
+{
+    struct verbs_domain *const domain = malloc(sizeof *domain);
+
+    if (!domain)
+        return fail_no_memory();
+    *domain = (struct verbs_domain){
+        .base.ops = &verbs_device,
+        .pd = ibv_alloc_pd(adapter->verbs),
+        .references = 1,
+    };
+    if (!domain->pd) {
+        const int status = fail_errno("cannot make a protection domain on %s", adapter->base.name);
+        free(domain);
+        return status;
+    }
+    *made = domain;
+    return 0;
+}
+
+static int hold_shared_domain(struct verbs_adapter *adapter, struct verbs_domain **domain)
+{
+    pthread_mutex_lock(&adapter->lock);
+    const int status = adapter->shared_domain ? 0 : new_domain(adapter, &adapter->shared_domain);
+    *domain = adapter->shared_domain;
+    pthread_mutex_unlock(&adapter->lock);
+    if (status == 0)
+        verbs_hold_domain(*domain);
+    return status;
+}
+
+int verbs_open_domain(struct adapter *adapter, bool shared, struct domain **domain)
+{
+    struct verbs_domain *opened;
+    const int status = shared ? hold_shared_domain(verbs_adapter_of(adapter), &opened)
+                              : new_domain(verbs_adapter_of(adapter), &opened);
+
+    if (status == 0)
+        *domain = &opened->base;
+    return status;
+}
+
+void verbs_hold_domain(struct verbs_domain *domain)
+{
+    atomic_fetch_add(&domain->references, 1);
+}
+
+void verbs_close_domain(struct domain *domain)
+{
+    struct verbs_domain *const own = verbs_domain_of(domain);
+
+    if (atomic_fetch_sub(&own->references, 1) > 1)
+        return;
+    ibv_dealloc_pd(own->pd);
+    free(own);
+}
+
+static struct verbs_key *new_key(struct domain *domain, enum key_kind kind)
+{
+    struct verbs_key *const key = malloc(sizeof *key);
+
+    if (key) {
+        *key = (struct verbs_key){.base.domain = domain, .kind = kind};
+        list_init(&key->link);
+        verbs_hold_domain(verbs_domain_of(domain));
+    }
+    return key;
+}
+
+static void free_key(struct verbs_key *key)
+{
+    verbs_close_domain(key->base.domain);
+    free(key);
+}
+
+unsigned verbs_remote_rights(unsigned access)
+{
+    return (access & ACCESS_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0U) |
+           (access & ACCESS_REMOTE_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0U);
+}
+
+static unsigned rights_of(unsigned access)
+{
+    return verbs_remote_rights(access) |
+           (access & (ACCESS_LOCAL_WRITE | ACCESS_REMOTE_WRITE) ? IBV_ACCESS_LOCAL_WRITE : 0U) |
+           (access & ACCESS_BIND ? IBV_ACCESS_MW_BIND : 0U) |
+           (access & ACCESS_ON_DEMAND ? IBV_ACCESS_ON_DEMAND : 0U);
+}
+
+static int fail_pinning(struct iovec range, unsigned access)
+{
+    if (errno != EFAULT)
+        return verbs_fail_locking("pin a buffer");
+    /* The kernel pins for writing whatever a window may be bound over. */
+    const bool writes = rights_of(access) & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
+    return fail(-EFAULT, "cannot pin the %zu bytes at %p: they are not all %s memory",
+                range.iov_len, range.iov_base, writes ? "writable" : "readable");
+}
+
+int verbs_pin(struct domain *domain, struct iovec range, unsigned access, struct key **key)
+{
+    struct verbs_key *const plain = new_key(domain, KEY_PLAIN);
+
+    if (!plain)
+        return fail_no_memory();
+    plain->mr =
+        ibv_reg_mr(verbs_domain_of(domain)->pd, range.iov_base, range.iov_len, rights_of(access));
+    if (!plain->mr) {
+        const int status = fail_pinning(range, access);
+        free_key(plain);
+        return status;
+    }
+    plain->base.remote = plain->mr->rkey;
+    plain->base.address = (uintptr_t)range.iov_base;
+    *key = &plain->base;
+    return 0;
+}
+
+static int allocate_window(struct verbs_key *window)
+{
+    window->mw = ibv_alloc_mw(verbs_domain_of(window->base.domain)->pd,
+                              window->kind == KEY_WINDOW_1 ? IBV_MW_TYPE_1 : IBV_MW_TYPE_2);
+    if (!window->mw)
+        return fail_errno("cannot make a memory window");
+    window->base.remote = window->mw->rkey;
+    return 0;
+}
+
+int verbs_create_key(struct domain *domain, enum key_kind kind, UNUSED uint32_t entries,
+                     struct key **key)
+{
+    if (kind != KEY_WINDOW_1 && kind != KEY_WINDOW_2)
+        return fail(-EOPNOTSUPP, "user-space verbs has neither fast registration nor FMR");
+    struct verbs_key *const window = new_key(domain, kind);
+    if (!window)
+        return fail_no_memory();
+    const int status = allocate_window(window);
+    if (status < 0) {
+        free_key(window);
+        return status;
+    }
+    *key = &window->base;
+    return 0;
+}
+
+int verbs_attach_window(struct verbs_key *window, struct verbs_qp *qp)
+{
+    if (LIKELY(window->qp == qp))
+        return 0;
+    const int status = window->mw ? 0 : allocate_window(window);
+    if (status == 0) {
+        window->qp = qp;
+        list_remove(&window->link);
+        list_append(&qp->windows, &window->link);
+    }
+    return status;
+}
+
+/* EIO means that the adapter is gone, and its keys with it. */
+static void check_destroyed(int result, const char *what)
+{
+    if (result != 0 && result != EIO)
+        log_line("verbs: the adapter would not destroy %s (error %d)", what, result);
+}
+
+void verbs_detach_window(struct verbs_key *window)
+{
+    if (window->qp)
+        sends_forget_window(window->qp, window);
+    if (window->mw)
+        check_destroyed(ibv_dealloc_mw(window->mw), "a window");
+    window->mw = NULL;
+    window->qp = NULL;
+    list_remove(&window->link);
+}
+
+void verbs_destroy_key(struct key *key)
+{
+    struct verbs_key *const own = verbs_key_of(key);
+
+    if (own->kind == KEY_PLAIN)
+        check_destroyed(ibv_dereg_mr(own->mr), "a key");
+    else
+        verbs_detach_window(own);
+    free_key(own);
+}
