@@ -1,0 +1,36 @@
+/*
+ * Flushes, and the write verifier.
+ *
+ * The kernel reports lost data to one flush and lets later ones succeed. So a failed flush changes
+ * the verifier, which tells every client to send its uncommitted writes again.
+ */
+#pragma once
+
+#include "base/list.h"
+#include "nfs/server/export.h"
+
+#include <stdatomic.h>
+
+struct flusher {
+    _Atomic uint64_t verifier;
+    pthread_mutex_t lock;
+    pthread_cond_t one_ended;
+    struct list flushes; /* in progress */
+    uint64_t next_ticket;
+};
+
+void flusher_init(struct flusher *flusher);
+void flusher_destroy(struct flusher *flusher);
+
+/* Read it before a write, and after a flush. */
+static inline uint64_t flusher_verifier(const struct flusher *flusher)
+{
+    return atomic_load(&flusher->verifier);
+}
+
+/* These block, and return 0 or a negative errno. */
+
+/* `fd` is a regular file, open for I/O. */
+int flush_file(struct flusher *flusher, int fd, struct file_id file);
+/* For an object of any type. */
+int flush_object(struct flusher *flusher, const struct export *export, const struct object *object);
