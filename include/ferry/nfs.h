@@ -197,7 +197,8 @@ int64_t ferry_file_write_ranges(struct ferry_file *file, struct ferry_range *ran
  * Puts every write that has completed on the server's stable storage. Without O_SYNC, none is safe
  * before that. Fails with -ENOTRECOVERABLE if the server restarted or dropped writes since the
  * first one not yet synced: write again all that was written since the last sync that succeeded.
- * Each loss is reported once, by a sync or by ferry_file_close().
+ * Each loss is reported once, by a sync or by ferry_file_close(). If the server cannot flush, this
+ * fails with the server's error, and the next sync reports a loss.
  */
 int ferry_file_sync(struct ferry_file *file, struct ferry_op *op);
 
