@@ -175,10 +175,10 @@ static int resolve_hosts(struct connecting *connecting, const char *source, uint
 {
     struct ferry_nfs *const nfs = connecting->nfs;
     const char *const *further = nfs->url->addresses;
-    int status = 0;
+    int status = address_resolve(nfs->url->host, port, &connecting->hosts[0]);
 
-    for (const char *host = nfs->url->host; host && status == 0; host = *further++)
-        status = address_resolve(host, port, &connecting->hosts[connecting->host_count++]);
+    for (connecting->host_count = 1; *further && status == 0; further++)
+        status = address_resolve(*further, port, &connecting->hosts[connecting->host_count++]);
     if (status < 0 || !source)
         return status;
     struct address_list sources;

@@ -77,10 +77,10 @@ static inline struct job *job_of(struct request *request)
 }
 
 int job_begin(struct ferry_nfs *nfs, struct ferry_file *file, struct ferry_op *op,
-              struct job **job);
+              struct job **made);
 /* The same for a job that will walk `path`. */
 int job_begin_at(struct ferry_nfs *nfs, struct ferry_file *folder, const char *path,
-                 struct ferry_op *op, struct job **job);
+                 struct ferry_op *op, struct job **made);
 /* Gives the job a second path. */
 int job_add_path(struct job *job, struct ferry_file *folder, const char *path);
 /* Frees a job that has not been run, and returns `status`. */

@@ -132,39 +132,41 @@ static bool enter(struct request *request, struct prefix prefix)
     return true;
 }
 
-/* What is left of `path` after the names of `export`, or NULL if it does not start with them. */
-static const char *skip_export(const char *path, const char *export)
+/* How much of `path` the names of `export` take up, or 0 if it does not start with them. */
+static size_t match_export(const char *path, const char *export)
 {
+    size_t matched = 0;
+
     while (*export) {
         const size_t length = strcspn(++export, "/");
 
-        path += strspn(path, "/");
-        if (!starts_with(path, export, length))
-            return NULL;
-        path += length;
+        matched += strspn(path + matched, "/");
+        if (!starts_with(path + matched, export, length))
+            return 0;
+        matched += length;
         export += length;
     }
-    return path;
+    return matched;
 }
 
 /* The deepest export wins, since a server hides what is mounted inside another. */
 void v3_find_root(struct request *request)
 {
     const struct v3_client *const v3 = v3_of(request);
-    const char *rest = request->name;
+    size_t longest = 0;
     struct prefix deepest = {0};
 
     for (uint32_t i = 0; i < v3->export_count; i++) {
-        const char *const after = skip_export(request->name, v3->exports[i].path);
+        const size_t matched = match_export(request->name, v3->exports[i].path);
 
-        if (after && after > rest) {
-            rest = after;
+        if (matched > longest) {
+            longest = matched;
             deepest = (struct prefix){i, (uint32_t)strlen(v3->exports[i].path)};
         }
     }
     if (!enter(request, deepest))
         return;
-    request->name = rest;
+    request->name += longest;
     request->done(request, 0);
 }
 
