@@ -69,6 +69,8 @@ static inline struct list *list_take(struct list *list)
 #define LIST_TAKE(head, type, member) CONTAINER_OF(list_take(head), type, member)
 
 /* Visits each link. The body may remove the current one, and no other. */
+// NOLINTBEGIN(bugprone-macro-parentheses): `link` is declared here
 #define LIST_EACH(link, head)                                                             \
     for (struct list *link = (head)->next, *link##_next = (link)->next; (link) != (head); \
          (link) = link##_next, link##_next = (link)->next)
+// NOLINTEND(bugprone-macro-parentheses)

@@ -23,7 +23,7 @@ struct grant_request {
     struct scatter list;   /* not empty; its array lasts until the grant is gone */
     unsigned access;       /* ACCESS_REMOTE_READ or ACCESS_REMOTE_WRITE */
     uint32_t max_segments; /* what the peer's protocol can carry */
-    /* The caller will not learn how much the peer wrote, so the rest must keep its contents. */
+    /* The caller will not learn what the peer did, so what it did not write must stay as it is. */
     bool keeps_contents;
     /* The memory is Ferry's own and serves many peers, so no standing key may cover it. */
     bool is_pooled;

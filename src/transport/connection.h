@@ -37,6 +37,7 @@ struct connection_setup {
     uint32_t depth;           /* messages that may be on their way, in each direction */
     uint32_t message_size;    /* the most that is wanted; the device may allow less, down to 4096 */
     uint32_t fmr_pages;       /* in one entry of the "fmr" strategy; 0 is its default */
+    bool never_grants;        /* a promise that lets peers share a domain, and so pinned regions */
     const struct connection_events *events;
     void *owner;
 };
@@ -81,7 +82,8 @@ struct transfer {
     struct file_range file;
     struct descriptor remote;
     uint64_t remote_offset; /* the range must lie within the descriptor */
-    /* A failure has closed the connection too, unless nothing had been sent. */
+    /* A failed write from memory has closed the connection, so that no message can vouch for it.
+       So has any other transfer of which the device had a part. */
     void (*done)(struct transfer *transfer, int status);
 
     /* How much a file write moved. Send its reply from `done`: it then follows at once. */
@@ -90,10 +92,13 @@ struct transfer {
     /* The connection's own. */
     struct task task;
     struct connection *connection;
+    struct scatter rest;
+    const struct segment *segment; /* where the rest goes */
+    uint64_t segment_offset;
     unsigned steps_out;
     int status;
 };
 
 void transfer_start(struct connection *connection, struct transfer *transfer);
-/* Ends it with `error` and its line. If the device has part of it, that closes the connection. */
+/* Ends it with `error` and its line, unless it is ending already. */
 void transfer_abort(struct transfer *transfer, int error);

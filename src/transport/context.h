@@ -32,7 +32,6 @@ struct ferry_context {
     struct ferry_instance *instance;
     uint32_t timeout_ms;
     struct device *devices[DEVICE_COUNT]; /* opened on first use */
-    struct list connections;
     struct buffer_pool buffers;
     struct pool steps;
     struct ferry_op *blocking_op;

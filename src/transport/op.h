@@ -34,6 +34,9 @@ struct ferry_op {
     int64_t result;
     struct task step; /* a cancellation while running, then the completion */
     struct timer deadline;
+    /* For the operation's own use. */
+    struct list link;
+    void *output;
     struct piece_store pieces; /* for the operation's copy of the caller's array */
     struct error error;
 };
@@ -44,5 +47,7 @@ int op_begin(struct ferry_context *context, struct ferry_op **op);
 void op_launch(struct ferry_op *op, op_abort *abort, void *state);
 /* A negative result takes the thread's error line along. The callback runs later, from the loop. */
 void op_finish(struct ferry_op *op, int64_t result);
+/* All of the above for work that has succeeded at once. A blocking call need not turn the loop. */
+int64_t op_succeed(struct ferry_op *op, int64_t result);
 /* What the public call returns: 0, or after waiting, the blocking op's result. */
 int64_t op_conclude(struct ferry_op *op);

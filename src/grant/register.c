@@ -1,0 +1,31 @@
+/* register: pins each run with remote rights for this one operation. Unpinning is the revoke. */
+#include "grant/strategy.h"
+
+/* A device that goes on sending after the key is gone would leak what the buffer holds next. */
+static const struct strategy *choose(struct grantor *grantor, const struct grant_request *request)
+{
+    const bool lingers = !peer_writes(request) && grantor_has(grantor, DEVICE_LINGERING_SOURCES);
+
+    return lingers ? &bounce_strategy : &register_strategy;
+}
+
+static int acquire(struct hold *hold, struct scatter *rest)
+{
+    struct grantor *const grantor = grantor_of(hold);
+
+    hold->range = scatter_take_run(rest, span_one_run(grantor, *rest));
+    const int status =
+        pin_once(&grantor->pinner, hold->range, hold->grant->request.access, &hold->pin);
+    if (status == 0)
+        hold->key = hold->pin->key;
+    return status;
+}
+
+const struct strategy register_strategy = {
+    .name = "register",
+    .counter = COUNTER_GRANTS_REGISTER,
+    .span = span_one_run,
+    .choose = choose,
+    .acquire = acquire,
+    .map_local = local_pin,
+};
