@@ -21,6 +21,14 @@ static const char *describe(enum ibv_wc_status status)
     }
 }
 
+/* rxe passes on the kernel's flag, whose value here is that of one that only datagrams have. */
+static uint32_t invalidated_key(const struct ibv_wc *completion)
+{
+    const unsigned flags = IBV_WC_WITH_INV | IBV_WC_IP_CSUM_OK;
+
+    return completion->wc_flags & flags ? completion->invalidated_rkey : 0;
+}
+
 static void deliver(struct verbs_qp *qp, const struct ibv_wc *completion, const uint8_t *data)
 {
     if (completion->byte_len > qp->message_size) {
@@ -35,8 +43,7 @@ static void deliver(struct verbs_qp *qp, const struct ibv_wc *completion, const 
         qp->has_heard = true;
         sends_release(qp);
     }
-    qp->on_message(qp->receiver, data, completion->byte_len,
-                   completion->wc_flags & IBV_WC_WITH_INV ? completion->invalidated_rkey : 0);
+    qp->on_message(qp->receiver, data, completion->byte_len, invalidated_key(completion));
 }
 
 static void handle(struct verbs_qp *qp, const struct ibv_wc *completion)

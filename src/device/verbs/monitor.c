@@ -1,8 +1,8 @@
 /* Completion notices and asynchronous events. */
 #include "device/verbs/qp.h"
 
+#include <fcntl.h>
 #include <sys/eventfd.h>
-#include <unistd.h>
 
 static void hear_completions(struct watch *watch, uint32_t events)
 {
@@ -96,8 +96,7 @@ static void hear_events(struct watch *watch, uint32_t events)
 
 void monitor_free(struct monitor *monitor)
 {
-    if (monitor->events.ready)
-        loop_unwatch(monitor->loop, &monitor->events);
+    loop_close_watch(monitor->loop, &monitor->events);
     if (monitor->completions.ready)
         loop_unwatch(monitor->loop, &monitor->completions);
     if (monitor->channel)
@@ -112,8 +111,9 @@ static int start_watching(struct monitor *monitor)
     struct ibv_context *const verbs = monitor->adapter->verbs;
 
     monitor->alarm.fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
-    if (monitor->alarm.fd < 0)
-        return fail_errno("cannot create an eventfd");
+    monitor->events.fd = fcntl(verbs->async_fd, F_DUPFD_CLOEXEC, 0);
+    if (monitor->alarm.fd < 0 || monitor->events.fd < 0)
+        return fail_errno("cannot open descriptors for an adapter's events");
     monitor->channel = ibv_create_comp_channel(verbs);
     if (!monitor->channel)
         return fail_errno("cannot create a completion channel");
@@ -124,7 +124,7 @@ static int start_watching(struct monitor *monitor)
     if (status == 0)
         status = loop_watch(loop, &monitor->completions, notices, EPOLLIN, hear_completions);
     if (status == 0)
-        status = loop_watch(loop, &monitor->events, verbs->async_fd, EPOLLIN, hear_events);
+        status = loop_watch(loop, &monitor->events, monitor->events.fd, EPOLLIN, hear_events);
     return status;
 }
 
