@@ -269,10 +269,8 @@ int ferry_nfs_disconnect(struct ferry_nfs *nfs, struct ferry_op *op)
     const int status = op_begin(nfs->context, &op);
     if (status < 0)
         return status;
-    op_launch(op, NULL, NULL);
     client_free(nfs);
-    op_finish(op, 0);
-    return (int)op_conclude(op);
+    return (int)op_succeed(op, 0);
 }
 
 const char *ferry_nfs_device(const struct ferry_nfs *nfs)
