@@ -82,7 +82,7 @@ static int create(struct call *call, struct object *folder, struct creation *cre
         creation->changes.mode = S_ISDIR(creation->type) ? S_IRWXU : S_IRUSR | S_IWUSR;
     creation->changes.which |= NFS_SET_MODE;
     int status = make_entry(folder, creation);
-    const bool is_new = status == 0;
+    const bool is_new = status >= 0;
     if (is_new || (status == -EEXIST && creation->how != NFS3_GUARDED))
         status = export_lookup(call_export(call), folder, creation->name, &made);
     if (status < 0)

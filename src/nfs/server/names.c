@@ -117,7 +117,7 @@ static int open_destination(struct call *call, struct xdr_reader *in, int if_dot
     struct handle handle;
 
     if (!handle_get(in, &handle))
-        return nfs3_error_of(NFS3ERR_BADHANDLE);
+        return error_negative(nfs3_error_of(NFS3ERR_BADHANDLE));
     const int status = get_entry_name(in, to->name, if_dots);
     return status < 0 ? status : call_resolve(call, &handle, &to->folder);
 }

@@ -159,12 +159,12 @@ static void check_on_worker(struct job *job)
         check(file);
 }
 
+/* The caller has a reference. */
 static void serve_batch(struct open_file *file)
 {
     const bool is_usable =
         file->is_in_place && !(file->use == FILE_TO_WRITE && (file->status.st_mode & SET_ID_BITS));
 
-    file->references++;
     if (LIKELY(is_usable)) {
         file->is_open = true;
         file->attributes = attributes_of(&file->status, &file->handle);
@@ -174,7 +174,6 @@ static void serve_batch(struct open_file *file)
             unlist(file)->references--;
     }
     file->cache->serve(file, &file->batch, is_usable);
-    open_file_release(file);
 }
 
 static void end_check(struct task *completion)
@@ -187,6 +186,7 @@ static void end_check(struct task *completion)
         loop_defer(file->cache->loop, &file->gather);
     }
     serve_batch(file);
+    open_file_release(file);
 }
 
 static void begin_check(struct open_file *file)
@@ -204,6 +204,7 @@ static void begin_check(struct open_file *file)
         serve_batch(file);
     } else {
         file->is_checking = true;
+        file->references++;
         workers_submit(&cache->service->lanes[LANE_LOOKUP], &file->job, check_on_worker,
                        cache->loop, end_check);
     }

@@ -72,6 +72,7 @@ void places_destroy(struct places *places)
 static void make_room(struct places *places)
 {
     while (places->table && places->bytes >= places->budget) {
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see that take() moves the head */
         struct place *const oldest = take(places, places->table);
 
         if (oldest->was_used) {
