@@ -1,0 +1,209 @@
+#include "buffers.h"
+#include "command.h"
+#include "describe.h"
+#include "load.h"
+#include "operand.h"
+#include "place.h"
+#include "remote.h"
+#include "report.h"
+#include "session.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MOST_MEMORY (1024 * MIB)
+#define MOST_DEPTH 1024
+#define USUAL_CONNECTION_DEPTH 32
+#define DAY (24 * 3600)
+
+static const char *pattern = "read";
+static uint64_t size = MIB, file_size = 256 * MIB;
+static int depth = 8;
+static double duration = 3;
+static bool may_overwrite;
+
+static const struct setting settings[] = {
+    {"pattern", NULL, "read|write|randread|randwrite|stat", "what to do (default read)",
+     .text = &pattern},
+    {"size", NULL, "SIZE", "bytes in each operation (default 1MiB)", 1, MOST_MEMORY, .size = &size},
+    {"depth", NULL, "N", "operations in flight (default 8)", 1, MOST_DEPTH, .number = &depth},
+    {"duration", NULL, "SECONDS", "how long to run (default 3)", 0, DAY, .seconds = &duration},
+    {"file-size", NULL, "SIZE", "the size of the scratch file (default 256MiB)", 1, 1024 * MIB *MIB,
+     .size = &file_size},
+    {"overwrite", NULL, NULL, "let a write pattern destroy the file at URL",
+     .flag = &may_overwrite},
+    {0},
+};
+
+static const struct {
+    const char *name;
+    double percent;
+} percentiles[] = {{"p50", 50}, {"p90", 90}, {"p99", 99}, {"p99.9", 99.9}, {"max", 100}};
+
+static struct load load;
+static struct load_result result;
+
+static double latency(size_t index)
+{
+    return (double)histogram_percentile(&result.nanoseconds, percentiles[index].percent) / 1e9;
+}
+
+static void print_as_json(const struct ferry_nfs *nfs)
+{
+    json_object *const object = new_object();
+
+    add_text(object, "pattern", pattern);
+    add_count(object, "size", load.kind == LOAD_STAT ? 0 : load.size);
+    add_count(object, "depth", load.depth);
+    add_count(object, "operations", result.nanoseconds.count);
+    add_count(object, "bytes", result.bytes);
+    add_number(object, "seconds", result.seconds);
+    add_number(object, "operations_per_second", (double)result.nanoseconds.count / result.seconds);
+    add_number(object, "bytes_per_second", (double)result.bytes / result.seconds);
+    json_object *const latencies = add_object(object, "latency_seconds");
+    for (size_t i = 0; i < LENGTH_OF(percentiles); i++)
+        add_number(latencies, percentiles[i].name, latency(i));
+    add_client(object, nfs);
+    print_json(object, "\n");
+}
+
+static void print_for_people(const struct ferry_nfs *nfs)
+{
+    printf("%s, ", pattern);
+    if (load.kind != LOAD_STAT)
+        printf("%s, ", size_in_words(load.size).text);
+    printf("depth %u, %s (", load.depth, duration_in_words(result.seconds).text);
+    print_client(nfs);
+    printf(")\n  rate     %.0f operations/s", (double)result.nanoseconds.count / result.seconds);
+    if (load.kind != LOAD_STAT)
+        printf(", %s", rate_in_words(result.bytes, result.seconds).text);
+    printf("\n  latency");
+    for (size_t i = 0; i < LENGTH_OF(percentiles); i++)
+        printf("%s %s %s", i > 0 ? "," : " ", percentiles[i].name,
+               duration_in_words(latency(i)).text);
+    putchar('\n');
+}
+
+static void measure(struct file *file)
+{
+    if (load_run(&load, file, &result) == 0)
+        (global.json ? print_as_json : print_for_people)(file->place.volume->nfs);
+}
+
+/* Reading holes would flatter the server. */
+static int fill(struct file *file)
+{
+    struct load filling = {LOAD_WRITE, .size = LARGE_BUFFER_SIZE, .depth = 1, .duration = DAY,
+                           .buffers = load.buffers};
+
+    filling.size = smaller(load.blocks * load.size, filling.size);
+    filling.blocks = (load.blocks * load.size + filling.size - 1) / filling.size;
+    filling.most_operations = filling.blocks;
+    int status = load_run(&filling, file, &result);
+    memset(&result, 0, sizeof result);
+    if (status == 0 && (status = on(file)->sync(file)) < 0)
+        cannot("write", &file->place, status);
+    return status;
+}
+
+static void measure_in_folder(struct file *folder)
+{
+    const struct temporary_name name = temporary_name();
+    const struct place place = place_in(folder, name.text);
+    struct file file;
+    int status = at(&place)->open(&place, O_RDWR | O_CREAT | O_EXCL, S_IRUSR | S_IWUSR, &file);
+
+    if (status < 0) {
+        cannot("make a scratch file in", &folder->place, status);
+        return;
+    }
+    load.blocks = larger(file_size / load.size, 1);
+    if (fill(&file) == 0)
+        measure(&file);
+    if ((status = at(&place)->remove(&place)) < 0)
+        cannot("remove", &place, status);
+    on(&file)->close(&file);
+}
+
+static void measure_open(struct file *file)
+{
+    const struct place *const place = &file->place;
+
+    load.blocks = file->stat.size / load.size;
+    if (load.kind != LOAD_STAT && S_ISDIR(file->stat.mode))
+        measure_in_folder(file);
+    else if (load.kind != LOAD_STAT && load.blocks == 0)
+        cannot("time", place, cause_set(-EINVAL, "it is smaller than one operation; lower --size"));
+    else
+        measure(file);
+}
+
+static int open_operand(const struct operand *operand, struct file *file)
+{
+    const struct place *const place = &operand->place;
+    struct ferry_stat stat;
+    const int status = operand_stat(operand, 0, &stat);
+
+    if (status < 0)
+        return status;
+    const bool writes = load.kind == LOAD_WRITE && !S_ISDIR(stat.mode);
+    if (writes && !may_overwrite)
+        return cause_set(-EEXIST, "writing would destroy it; name a folder, or add --overwrite");
+    return at(place)->open(place, writes ? O_WRONLY : O_RDONLY, 0, file);
+}
+
+static void measure_operand(const struct operand *operand)
+{
+    const size_t length = larger(load.size * load.depth, LARGE_BUFFER_SIZE);
+    struct file file;
+
+    load.buffers = buffers_allocate(length);
+    int status = load.buffers ? open_operand(operand, &file) : cause_set(-ENOMEM, ferry_error());
+    if (status < 0) {
+        cannot("time", &operand->place, status);
+        return;
+    }
+    for (size_t i = 0; i < length; i++) /* not zeros, which a server may not store */
+        load.buffers[i] = (char)(i * i >> 7 ^ i);
+    measure_open(&file);
+    if ((status = on(&file)->close(&file)) < 0)
+        cannot("write", &operand->place, status);
+}
+
+static int run(int count, char **operands)
+{
+    if (size * (uint64_t)depth > MOST_MEMORY)
+        return report_misuse("--size times --depth may be at most %s",
+                             size_in_words(MOST_MEMORY).text);
+    load = (struct load){
+        .kind = strstr(pattern, "read")    ? LOAD_READ
+                : strstr(pattern, "write") ? LOAD_WRITE
+                                           : LOAD_STAT,
+        .is_random = strstr(pattern, "rand") != NULL,
+        .size = size,
+        .depth = (unsigned)depth,
+        .duration = duration,
+        .most_operations = UINT64_MAX,
+    };
+    if (load.kind == LOAD_STAT)
+        load.size = 1;
+    if (depth > USUAL_CONNECTION_DEPTH)
+        remote_set_depth((uint32_t)depth);
+    return operands_run_each(count, operands, measure_operand);
+}
+
+const struct command bench_command = {
+    .name = "bench",
+    .operands = "URL",
+    .summary = "Time a server",
+    .details =
+        "Given a folder, it works on a scratch file there, and removes it. Given a file, it\n"
+        "only reads, unless --overwrite says otherwise. Committing writes is not timed.\n",
+    .settings = settings,
+    .least_operands = 1,
+    .most_operands = 1,
+    .run = run,
+};

@@ -1,0 +1,31 @@
+/* Small helpers. The command has its own, since it is built on the public headers alone. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+#include <time.h>
+
+#define LENGTH_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define FORMAT(text, first) __attribute__((format(printf, text, first)))
+
+#define KIB ((size_t)1024)
+#define MIB (1024 * KIB)
+
+static inline uint64_t smaller(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline uint64_t larger(uint64_t a, uint64_t b)
+{
+    return a > b ? a : b;
+}
+
+/* In seconds, from no fixed point. */
+static inline double now(void)
+{
+    struct timespec time;
+
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
+}

@@ -1,0 +1,115 @@
+#include "command.h"
+#include "json_output.h"
+#include "probe.h"
+#include "report.h"
+#include "session.h"
+#include "text.h"
+#include "units.h"
+#include "walk.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <sys/resource.h>
+
+static void add_device(void *devices, const struct ferry_device_info *info)
+{
+    json_object *const object = append_object(devices);
+
+    add_text(object, "device", info->device);
+    add_text(object, "adapter", *info->adapter ? info->adapter : NULL);
+    add_flag(object, "available", !info->unavailable);
+    if (info->unavailable) {
+        add_text(object, "reason", info->unavailable);
+        return;
+    }
+    json_object *const strategies = add_array(object, "strategies");
+    for (const char *rest = info->strategies; *rest; rest += strspn(rest, ", ")) {
+        const size_t length = strcspn(rest, ", ");
+
+        json_object_array_add(strategies, or_exit(json_object_new_string_len(rest, (int)length)));
+        rest += length;
+    }
+    add_count(object, "max_transfer", info->max_transfer);
+    add_count(object, "max_pieces", info->max_pieces);
+    add_count(object, "message_size", info->message_size);
+}
+
+static void print_device(void *user, const struct ferry_device_info *info)
+{
+    (void)user;
+    printf("  %-7s%s%s", info->device, info->adapter, *info->adapter ? ": " : "");
+    if (info->unavailable) {
+        fputs("unavailable: ", stdout);
+        print_escaped(stdout, info->unavailable);
+        putchar('\n');
+        return;
+    }
+    printf("strategies: %s\n", info->strategies);
+    printf("%9sa request moves up to %s in %" PRIu32 " pieces; a message holds %s\n", "",
+           size_in_words(info->max_transfer).text, info->max_pieces,
+           size_in_words(info->message_size).text);
+}
+
+static uint64_t limit_on(int resource)
+{
+    struct rlimit limit;
+
+    return getrlimit(resource, &limit) == 0 ? limit.rlim_cur : 0;
+}
+
+static void list_devices(void (*visit)(void *user, const struct ferry_device_info *info),
+                         void *user)
+{
+    if (ferry_list_devices(session_context(), visit, user) < 0)
+        report_failure("%s", ferry_error());
+}
+
+static void describe_host_as_json(void *unused)
+{
+    json_object *const object = new_object();
+
+    (void)unused;
+    add_text(object, "version", ferry_version());
+    list_devices(add_device, add_array(object, "devices"));
+    json_object *const limits = add_object(object, "limits");
+    if (limit_on(RLIMIT_MEMLOCK) == RLIM_INFINITY)
+        add_text(limits, "locked_memory", NULL);
+    else
+        add_count(limits, "locked_memory", limit_on(RLIMIT_MEMLOCK));
+    add_count(limits, "descriptors", limit_on(RLIMIT_NOFILE));
+    add_count(limits, "name", FERRY_NAME_MAX);
+    add_count(limits, "path", FERRY_PATH_MAX - 1);
+    add_count(limits, "tree_depth", DEEPEST_FOLDER);
+    print_json(object, "\n");
+}
+
+static void describe_host(void *unused)
+{
+    const uint64_t locked = limit_on(RLIMIT_MEMLOCK);
+
+    (void)unused;
+    printf("ferry %s\n\nDevices:\n", ferry_version());
+    list_devices(print_device, NULL);
+    printf("  %-7s%s\n", "tcp", "ordinary NFS, for servers without RDMA");
+    printf("\nLimits:\n  locked memory  %s (ulimit -l; only adapters need it)\n",
+           locked == RLIM_INFINITY ? "unlimited" : size_in_words(locked).text);
+    printf("  descriptors    %" PRIu64 " (ulimit -Hn)\n", limit_on(RLIMIT_NOFILE));
+    printf("  names          %d bytes, in paths of %d\n", FERRY_NAME_MAX, FERRY_PATH_MAX - 1);
+    printf("  trees          %d folders deep\n", DEEPEST_FOLDER);
+}
+
+static int run(int count, char **operands)
+{
+    if (count > 0)
+        return probe_server(operands[0]);
+    return session_run(global.json ? describe_host_as_json : describe_host, NULL);
+}
+
+const struct command info_command = {
+    .name = "info",
+    .operands = "[URL]",
+    .summary = "Show what works on this machine or with a server, and why not",
+    .details = "With a URL it tries each device and NFS version, and fails if none works.\n",
+    .most_operands = 1,
+    .run = run,
+};
