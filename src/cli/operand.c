@@ -32,7 +32,7 @@ static int parse_url(const char *text, struct operand *operand)
     struct ferry_url *url;
 
     if (ferry_url_parse(text, &url) < 0)
-        return report_misuse("%s", ferry_error());
+        return report_misuse("bad URL '%.200s': %s", text, ferry_error());
     operand->means_folder = url->trailing_slash;
     operand->place.path = or_exit(strdup(url->path));
     ferry_url_free(url);
