@@ -53,12 +53,12 @@ static void handle(struct verbs_qp *qp, const struct ibv_wc *completion)
     if (UNLIKELY(!succeeded))
         verbs_qp_lose(qp, qp->fault ? qp->fault : describe(completion->status));
     if (completion->wr_id & RECEIVE_TAG) {
-        struct slot *const slot = (struct slot *)(uintptr_t)(completion->wr_id - RECEIVE_TAG);
+        struct cell *const cell = (struct cell *)(uintptr_t)(completion->wr_id - RECEIVE_TAG);
 
-        receives_remove(qp->receives, slot);
+        receives_remove(qp->receives, cell);
         if (LIKELY(!qp->is_closing))
-            deliver(qp, completion, slot->data);
-        slot_give(qp->receives->pool, slot);
+            deliver(qp, completion, cell->data);
+        cell_give(qp->receives->pool, cell);
     } else if (succeeded) {
         sends_complete(qp, completion->wr_id);
     }
@@ -86,7 +86,7 @@ static bool poll_completions(struct poller *poller)
     }
     for (int i = 0; i < count; i++)
         handle(qp, &completions[i]);
-    /* Replies leave at the end of the turn, so the slots are back before the peer hears. */
+    /* Replies leave at the end of the turn, so the cells are back before the peer hears. */
     if (qp->receives->shared || !qp->is_closing) {
         const int status = receives_refill(qp->receives);
 

@@ -7,8 +7,8 @@ static void free_depot(struct depot *depot)
 {
     if (depot->receives.shared)
         ibv_destroy_srq(depot->receives.shared);
-    slot_pool_destroy(&depot->send_slots);
-    slot_pool_destroy(&depot->receive_slots);
+    cell_pool_destroy(&depot->send_cells);
+    cell_pool_destroy(&depot->receive_cells);
     verbs_close_domain(&depot->domain->base);
     list_remove(&depot->link);
     free(depot);
@@ -16,7 +16,7 @@ static void free_depot(struct depot *depot)
 
 static int stock(struct depot *depot, const struct verbs_adapter *adapter)
 {
-    /* On some adapters an overtaken slot still takes up room. */
+    /* On some adapters an overtaken cell still takes up room. */
     struct ibv_srq_init_attr shape = {
         .attr = {.max_wr = 2 * MAX_SHARED_RECEIVES - 1, .max_sge = 1}};
 
@@ -26,7 +26,7 @@ static int stock(struct depot *depot, const struct verbs_adapter *adapter)
             return verbs_fail_locking("make a shared receive queue");
     }
     /* With these in hand, sends go on even if nothing more can ever be pinned. */
-    return slot_pool_grow(&depot->send_slots);
+    return cell_pool_grow(&depot->send_cells);
 }
 
 static int new_depot(struct verbs_qp *qp, struct verbs_domain *domain, struct depot **made)
@@ -39,9 +39,9 @@ static int new_depot(struct verbs_qp *qp, struct verbs_domain *domain, struct de
     verbs_hold_domain(domain);
     list_append(&qp->engine->depots, &depot->link);
     list_init(&depot->starved);
-    slot_pool_init(&depot->send_slots, domain->pd);
-    slot_pool_init(&depot->receive_slots, domain->pd);
-    receives_init(&depot->receives, &depot->receive_slots);
+    cell_pool_init(&depot->send_cells, domain->pd);
+    cell_pool_init(&depot->receive_cells, domain->pd);
+    receives_init(&depot->receives, &depot->receive_cells);
     const int status = stock(depot, verbs_qp_adapter(qp));
     if (status < 0) {
         free_depot(depot);
@@ -52,7 +52,7 @@ static int new_depot(struct verbs_qp *qp, struct verbs_domain *domain, struct de
 }
 
 /*
- * A peer that dies in mid-message can take a shared slot with it, and nothing says which. A depot
+ * A peer that dies in mid-message can take a shared cell with it, and nothing says which. A depot
  * that has lost many gets no new users, so that it is freed in the end.
  */
 static struct depot *find_depot(const struct verbs_engine *engine,
@@ -82,10 +82,10 @@ int depot_join(struct verbs_qp *qp, struct verbs_domain *domain)
     if (status < 0)
         return status;
     depot->users++;
-    depot->receive_slots.grow_after = 0;
+    depot->receive_cells.grow_after = 0;
     set_total_depth(depot, depot->total_depth + qp->depth);
     qp->depot = depot;
-    receives_init(&qp->own_receives, &depot->receive_slots);
+    receives_init(&qp->own_receives, &depot->receive_cells);
     qp->own_receives.wanted = qp->depth;
     qp->receives = depot->receives.shared ? &depot->receives : &qp->own_receives;
     return 0;
@@ -95,7 +95,7 @@ void depot_leave(struct verbs_qp *qp)
 {
     struct depot *const depot = qp->depot;
 
-    list_splice(&depot->receive_slots.spares, &qp->own_receives.posted);
+    list_splice(&depot->receive_cells.spares, &qp->own_receives.posted);
     set_total_depth(depot, depot->total_depth - qp->depth);
     if (--depot->users == 0)
         free_depot(depot);

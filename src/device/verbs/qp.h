@@ -10,7 +10,7 @@
 
 #include "base/error.h"
 #include "base/pool.h"
-#include "device/verbs/slots.h"
+#include "device/verbs/cells.h"
 
 #include <rdma/rdma_cma.h>
 
@@ -45,11 +45,11 @@ struct monitor {
 struct receive_queue {
     struct ibv_srq *shared; /* or else */
     struct ibv_qp *own;
-    struct slot_pool *pool;
+    struct cell_pool *pool;
     struct list posted; /* oldest first */
     uint32_t count;
     uint32_t wanted;
-    uint32_t overtaken; /* slots that the adapter has taken and not yet reported */
+    uint32_t overtaken; /* cells that the adapter has taken and not yet reported */
 };
 
 /* The message buffers of one domain. */
@@ -58,9 +58,9 @@ struct depot {
     struct verbs_domain *domain;
     unsigned users;
     uint64_t total_depth;
-    struct slot_pool send_slots;
-    struct slot_pool receive_slots;
-    struct list starved;           /* queue pairs that wait for a send slot */
+    struct cell_pool send_cells;
+    struct cell_pool receive_cells;
+    struct list starved;           /* queue pairs that wait for a send cell */
     struct receive_queue receives; /* if the adapter shares them */
 };
 
@@ -71,7 +71,7 @@ struct send_queue {
     struct list unqueued; /* works for which there was no memory */
     uint32_t room;
     uint32_t unsignalled;
-    uint32_t spills; /* waiting messages that have no slot */
+    uint32_t spills; /* waiting messages that have no cell */
     uint32_t inline_size;
     uint64_t serial;
     bool is_held;
@@ -197,11 +197,11 @@ void depot_leave(struct verbs_qp *qp);
 
 /* receives.c */
 
-void receives_init(struct receive_queue *queue, struct slot_pool *pool);
+void receives_init(struct receive_queue *queue, struct cell_pool *pool);
 /* Fails only if the queue is left too empty to be safe. */
 int receives_refill(struct receive_queue *queue);
-/* Takes a slot whose completion has come out of the queue. */
-void receives_remove(struct receive_queue *queue, struct slot *slot);
+/* Takes a cell whose completion has come out of the queue. */
+void receives_remove(struct receive_queue *queue, struct cell *cell);
 
 /* sends.c */
 

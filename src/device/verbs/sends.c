@@ -13,8 +13,8 @@ struct request {
     uint64_t serial;
     struct work *work;
     struct verbs_key *window;
-    struct slot *slot;
-    uint8_t *spilled; /* the message, while there is no slot for it */
+    struct cell *cell;
+    uint8_t *spilled; /* the message, while there is no cell for it */
     struct ibv_send_wr wr;
     union {
         struct ibv_sge pieces[VERBS_MAX_PIECES];
@@ -56,7 +56,7 @@ static struct request *enqueue(struct verbs_qp *qp, enum ibv_wr_opcode opcode, s
     request->serial = qp->sends.serial++;
     request->work = work;
     request->window = NULL;
-    request->slot = NULL;
+    request->cell = NULL;
     request->spilled = NULL;
     request->wr = (struct ibv_send_wr){
         .wr_id = (uintptr_t)request,
@@ -68,9 +68,9 @@ static struct request *enqueue(struct verbs_qp *qp, enum ibv_wr_opcode opcode, s
     return request;
 }
 
-static void give_slot(struct depot *depot, struct slot *slot)
+static void give_cell(struct depot *depot, struct cell *cell)
 {
-    slot_give(&depot->send_slots, slot);
+    cell_give(&depot->send_cells, cell);
     while (UNLIKELY(!list_is_empty(&depot->starved)))
         flush_soon(LIST_TAKE(&depot->starved, struct verbs_qp, sends.starved_link));
 }
@@ -80,21 +80,21 @@ static void finish(struct verbs_qp *qp, struct request *request, int status)
 {
     struct work *const work = request->work;
 
-    if (request->slot)
-        give_slot(qp->depot, request->slot);
+    if (request->cell)
+        give_cell(qp->depot, request->cell);
     free(request->spilled);
     pool_give(&qp->engine->requests, request);
     if (work)
         complete_work(work, status);
 }
 
-static bool take_slot(struct verbs_qp *qp, struct request *request)
+static bool take_cell(struct verbs_qp *qp, struct request *request)
 {
-    request->slot = slot_take(&qp->depot->send_slots);
-    if (!request->slot)
+    request->cell = cell_take(&qp->depot->send_cells);
+    if (!request->cell)
         return false;
-    request->message.piece.addr = (uintptr_t)request->slot->data;
-    request->message.piece.lkey = request->slot->local_key;
+    request->message.piece.addr = (uintptr_t)request->cell->data;
+    request->message.piece.lkey = request->cell->local_key;
     return true;
 }
 
@@ -107,9 +107,9 @@ static uint8_t *place_message(struct verbs_qp *qp, struct request *request, size
         request->message.piece.addr = (uintptr_t)request->message.bytes;
         return request->message.bytes;
     }
-    /* A slot held behind a spilled message could be the very one that it waits for. */
-    if (LIKELY(qp->sends.spills == 0 && take_slot(qp, request)))
-        return request->slot->data;
+    /* A cell held behind a spilled message could be the very one that it waits for. */
+    if (LIKELY(qp->sends.spills == 0 && take_cell(qp, request)))
+        return request->cell->data;
     qp->sends.spills++;
     request->spilled = malloc(length);
     return request->spilled;
@@ -248,12 +248,12 @@ void sends_forget_window(struct verbs_qp *qp, const struct verbs_key *window)
 
 static bool unspill(struct verbs_qp *qp, struct request *request)
 {
-    if (!take_slot(qp, request)) {
+    if (!take_cell(qp, request)) {
         list_remove(&qp->sends.starved_link);
         list_append(&qp->depot->starved, &qp->sends.starved_link);
         return false;
     }
-    memcpy(request->slot->data, request->spilled, request->message.piece.length);
+    memcpy(request->cell->data, request->spilled, request->message.piece.length);
     free(request->spilled);
     request->spilled = NULL;
     qp->sends.spills--;
@@ -276,7 +276,7 @@ static bool admit(struct verbs_qp *qp, struct request *request)
 {
     struct send_queue *const queue = &qp->sends;
     const bool reads = request->wr.opcode == IBV_WR_RDMA_READ;
-    const bool is_awaited = request->work || request->slot;
+    const bool is_awaited = request->work || request->cell;
 
     list_remove(&request->link);
     list_append(reads ? &queue->reading : &queue->posted, &request->link);

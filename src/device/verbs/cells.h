@@ -3,28 +3,28 @@
 
 #include "device/verbs/adapter.h"
 
-struct slot {
+struct cell {
     struct list link; /* its holder's */
     uint8_t *data;
     uint32_t local_key;
 };
 
-struct slot_pool {
+struct cell_pool {
     struct ibv_pd *pd;
     struct list spares;
     struct list slabs;
     int64_t grow_after; /* the last attempt failed, and attempts are dear */
 };
 
-void slot_pool_init(struct slot_pool *pool, struct ibv_pd *pd);
-/* The adapter must have done with every slot. */
-void slot_pool_destroy(struct slot_pool *pool);
-int slot_pool_grow(struct slot_pool *pool);
+void cell_pool_init(struct cell_pool *pool, struct ibv_pd *pd);
+/* The adapter must have done with every cell. */
+void cell_pool_destroy(struct cell_pool *pool);
+int cell_pool_grow(struct cell_pool *pool);
 
 /* NULL if no more memory can be locked. */
-struct slot *slot_take(struct slot_pool *pool);
+struct cell *cell_take(struct cell_pool *pool);
 
-static inline void slot_give(struct slot_pool *pool, struct slot *slot)
+static inline void cell_give(struct cell_pool *pool, struct cell *cell)
 {
-    list_prepend(&pool->spares, &slot->link);
+    list_prepend(&pool->spares, &cell->link);
 }

@@ -1,24 +1,24 @@
-#include "device/verbs/slots.h"
+#include "device/verbs/cells.h"
 
 #include "base/error.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#define SLAB_SLOTS 16
-#define SLAB_SIZE ((size_t)SLAB_SLOTS * VERBS_MESSAGE_SIZE)
+#define SLAB_CELLS 16
+#define SLAB_SIZE ((size_t)SLAB_CELLS * VERBS_MESSAGE_SIZE)
 #define GROWTH_PAUSE (100 * MILLISECOND)
 
 struct slab {
     struct list link;
     uint8_t *memory;
     struct ibv_mr *mr;
-    struct slot slots[SLAB_SLOTS];
+    struct cell cells[SLAB_CELLS];
 };
 
-void slot_pool_init(struct slot_pool *pool, struct ibv_pd *pd)
+void cell_pool_init(struct cell_pool *pool, struct ibv_pd *pd)
 {
-    *pool = (struct slot_pool){.pd = pd};
+    *pool = (struct cell_pool){.pd = pd};
     list_init(&pool->spares);
     list_init(&pool->slabs);
 }
@@ -32,7 +32,7 @@ static void free_slab(struct slab *slab)
     free(slab);
 }
 
-void slot_pool_destroy(struct slot_pool *pool)
+void cell_pool_destroy(struct cell_pool *pool)
 {
     while (!list_is_empty(&pool->slabs))
         free_slab(LIST_TAKE(&pool->slabs, struct slab, link));
@@ -50,7 +50,7 @@ static int fill_slab(struct slab *slab, struct ibv_pd *pd)
     return slab->mr ? 0 : verbs_fail_locking("pin message buffers");
 }
 
-int slot_pool_grow(struct slot_pool *pool)
+int cell_pool_grow(struct cell_pool *pool)
 {
     struct slab *const slab = calloc(1, sizeof *slab);
 
@@ -63,18 +63,18 @@ int slot_pool_grow(struct slot_pool *pool)
         return status;
     }
     list_append(&pool->slabs, &slab->link);
-    for (size_t i = 0; i < SLAB_SLOTS; i++) {
-        slab->slots[i].data = slab->memory + i * VERBS_MESSAGE_SIZE;
-        slab->slots[i].local_key = slab->mr->lkey;
-        slot_give(pool, &slab->slots[i]);
+    for (size_t i = 0; i < SLAB_CELLS; i++) {
+        slab->cells[i].data = slab->memory + i * VERBS_MESSAGE_SIZE;
+        slab->cells[i].local_key = slab->mr->lkey;
+        cell_give(pool, &slab->cells[i]);
     }
     return 0;
 }
 
-struct slot *slot_take(struct slot_pool *pool)
+struct cell *cell_take(struct cell_pool *pool)
 {
     if (UNLIKELY(list_is_empty(&pool->spares)) &&
-        (clock_coarse() < pool->grow_after || slot_pool_grow(pool) < 0))
+        (clock_coarse() < pool->grow_after || cell_pool_grow(pool) < 0))
         return NULL;
-    return LIST_TAKE(&pool->spares, struct slot, link);
+    return LIST_TAKE(&pool->spares, struct cell, link);
 }
