@@ -43,7 +43,8 @@ void ferry_reject(struct ferry_request *request);
 int ferry_connect(struct ferry_context *context, const char *host, uint16_t port,
                   const struct ferry_options *options, struct ferry_connection **connection,
                   struct ferry_op *op);
-/* Dials a lost connection again, keeping what is pinned for it. Revoke its grants first. */
+/* Dials a lost connection again, keeping what is pinned for it. Revoke its grants first; messages
+   that have not been received are dropped. */
 int ferry_reconnect(struct ferry_connection *connection, struct ferry_op *op);
 /*
  * Ends the connection's operations, revokes its grants and frees them and it. It waits up to a

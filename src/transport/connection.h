@@ -49,6 +49,10 @@ struct dial_plan {
     bool has_fallback; /* the caller has something else to try, so even the last attempt is brief */
 };
 
+/* Looks up `host`, and takes the device and the source address from `options`. */
+int dial_plan_make(struct dial_plan *plan, const char *host, uint16_t port,
+                   const struct ferry_options *options);
+
 int connection_new(struct ferry_context *context, const struct connection_setup *setup,
                    struct connection **connection);
 /* In any state but with no transfer running, and with no grant left. No event follows. */

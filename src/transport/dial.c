@@ -169,6 +169,18 @@ void dialling_stop(struct connection *connection)
     connection->dialling = NULL;
 }
 
+int dial_plan_make(struct dial_plan *plan, const char *host, uint16_t port,
+                   const struct ferry_options *options)
+{
+    struct address_list sources = {0};
+    int status = options->source ? address_resolve(options->source, 0, &sources) : 0;
+
+    *plan = (struct dial_plan){.source = sources.items[0]};
+    if (status == 0)
+        status = parse_device_set(options->device, &plan->devices);
+    return status < 0 ? status : address_resolve(host, port, &plan->peers);
+}
+
 void connection_dial(struct connection *connection, const struct dial_plan *plan)
 {
     connection->state = LINK_CONNECTING;

@@ -103,6 +103,26 @@ void op_finish(struct ferry_op *op, int64_t result)
     loop_defer(&op->context->loop, &op->step);
 }
 
+static void leave_queue(void *state, int error)
+{
+    struct ferry_op *const op = state;
+
+    list_remove(&op->link);
+    op_finish(op, error);
+}
+
+void op_wait_in(struct ferry_op *op, struct list *queue)
+{
+    op_launch(op, leave_queue, op);
+    list_append(queue, &op->link);
+}
+
+void op_fail_all(struct list *queue, int error)
+{
+    while (!list_is_empty(queue))
+        op_finish(LIST_TAKE(queue, struct ferry_op, link), error);
+}
+
 int64_t op_succeed(struct ferry_op *op, int64_t result)
 {
     if (op == op->context->blocking_op)

@@ -45,9 +45,12 @@ struct ferry_op {
 int op_begin(struct ferry_context *context, struct ferry_op **op);
 /* `abort` is NULL for work that cannot be hurried, and ends by itself. */
 void op_launch(struct ferry_op *op, op_abort *abort, void *state);
+/* Launches an op that only waits in `queue`, by its `link`; an abort takes it out. */
+void op_wait_in(struct ferry_op *op, struct list *queue);
+void op_fail_all(struct list *queue, int error);
 /* A negative result takes the thread's error line along. The callback runs later, from the loop. */
 void op_finish(struct ferry_op *op, int64_t result);
-/* All of the above for work that has succeeded at once. A blocking call need not turn the loop. */
+/* What the public call returns if its work has succeeded at once, with nothing to send. */
 int64_t op_succeed(struct ferry_op *op, int64_t result);
 /* What the public call returns: 0, or after waiting, the blocking op's result. */
 int64_t op_conclude(struct ferry_op *op);

@@ -1,0 +1,183 @@
+/* Granting and revoking. */
+#include "transport/api/endpoint.h"
+
+#define SPARE_GRANTS 256
+
+struct ferry_grant {
+    struct list link; /* among the connection's grants until it is revoked, and then its spares */
+    struct ferry_connection *connection;
+    struct grant *grant;
+    struct ferry_op *op; /* that waits for it to open or to be revoked */
+    size_t length;
+    struct piece_store pieces;
+};
+
+static struct ferry_grant *take_grant(struct ferry_connection *connection)
+{
+    if (UNLIKELY(connection->spare_grant_count == 0))
+        return calloc(1, sizeof(struct ferry_grant));
+    connection->spare_grant_count--;
+    return LIST_TAKE(&connection->spare_grants, struct ferry_grant, link);
+}
+
+static void free_grant(struct ferry_grant *grant)
+{
+    piece_store_free(&grant->pieces);
+    free(grant);
+}
+
+static void give_grant(struct ferry_connection *connection, struct ferry_grant *grant)
+{
+    if (UNLIKELY(connection->spare_grant_count == SPARE_GRANTS)) {
+        free_grant(grant);
+        return;
+    }
+    connection->spare_grant_count++;
+    list_prepend(&connection->spare_grants, &grant->link);
+}
+
+void grants_destroy(struct ferry_connection *connection)
+{
+    LIST_EACH (link, &connection->spare_grants)
+        free_grant(CONTAINER_OF(link, struct ferry_grant, link));
+}
+
+static void on_revoked(void *owner, int status)
+{
+    struct ferry_grant *const grant = owner;
+    struct ferry_connection *const connection = grant->connection;
+
+    if (grant->op)
+        op_finish(grant->op, status);
+    give_grant(connection, grant);
+    connection->revoking--;
+    endpoint_release_if_done(connection);
+}
+
+/* Returns true if it is done. Otherwise `op`, if there is one, completes later. */
+static bool revoke(struct ferry_grant *grant, struct ferry_op *op)
+{
+    struct ferry_connection *const connection = grant->connection;
+
+    list_remove(&grant->link);
+    if (LIKELY(!grant->grant || grant_revoke(grant->grant, GRANT_ABANDONED, grant->length) == 0)) {
+        give_grant(connection, grant);
+        return true;
+    }
+    grant->op = op;
+    connection->revoking++;
+    return false;
+}
+
+/* A grant that has not opened exposes nothing, so its revoke is done at once. */
+static void fail_opening(void *state, int error)
+{
+    struct ferry_grant *const grant = state;
+
+    op_finish(grant->op, error);
+    revoke(grant, NULL);
+}
+
+static void on_opened(void *owner, int status)
+{
+    struct ferry_grant *const grant = owner;
+
+    if (status < 0) {
+        fail_opening(grant, status);
+        return;
+    }
+    *(struct ferry_grant **)grant->op->output = grant;
+    op_finish(grant->op, 0);
+    grant->op = NULL;
+}
+
+static int open_grant(struct ferry_grant *grant, const struct iovec *pieces, size_t count,
+                      enum ferry_direction direction)
+{
+    static const struct grant_events events = {on_opened, on_revoked};
+    struct grant_request request = {
+        .access = direction == FERRY_PEER_READS ? ACCESS_REMOTE_READ : ACCESS_REMOTE_WRITE,
+        .max_segments = FERRY_MAX_SEGMENTS,
+        .keeps_contents = true,
+        .events = &events,
+        .owner = grant,
+    };
+
+    if (UNLIKELY(direction != FERRY_PEER_READS && direction != FERRY_PEER_WRITES))
+        return fail(-EINVAL, "a grant has one direction: FERRY_PEER_READS or FERRY_PEER_WRITES");
+    const int status = piece_store_keep(&grant->pieces, pieces, count, &request.list);
+    grant->grant = NULL;
+    grant->op = NULL;
+    grant->length = request.list.length;
+    if (UNLIKELY(status < 0 || request.list.length == 0))
+        return status;
+    return grant_open(connection_grantor(grant->connection->link), &request, &grant->grant);
+}
+
+int ferry_grant(struct ferry_connection *connection, const struct iovec *pieces, size_t count,
+                enum ferry_direction direction, struct ferry_grant **opened, struct ferry_op *op)
+{
+    int status = op_begin(connection->context, &op);
+
+    if (status == 0)
+        status = endpoint_check_open(connection);
+    if (UNLIKELY(status < 0))
+        return status;
+    struct ferry_grant *const grant = take_grant(connection);
+    if (UNLIKELY(!grant))
+        return fail_no_memory();
+    grant->connection = connection;
+    status = open_grant(grant, pieces, count, direction);
+    if (UNLIKELY(status < 0 && status != -EINPROGRESS)) {
+        give_grant(connection, grant);
+        return status;
+    }
+    list_append(&connection->grants, &grant->link);
+    if (LIKELY(status == 0)) {
+        *opened = grant;
+        return (int)op_succeed(op, 0);
+    }
+    grant->op = op;
+    op->output = opened;
+    op_launch(op, fail_opening, grant);
+    return (int)op_conclude(op);
+}
+
+void ferry_grant_descriptor(const struct ferry_grant *grant, struct ferry_descriptor *descriptor)
+{
+    const struct descriptor own =
+        grant->grant ? grant_descriptor(grant->grant) : (struct descriptor){0};
+
+    descriptor->count = own.count;
+    for (uint32_t i = 0; i < own.count; i++)
+        descriptor->segments[i] = (struct ferry_segment){
+            own.segments[i].key, own.segments[i].length, own.segments[i].address};
+}
+
+int ferry_revoke(struct ferry_grant *grant, struct ferry_op *op)
+{
+    const int status = op_begin(grant->connection->context, &op);
+
+    if (UNLIKELY(status < 0))
+        return status;
+    if (LIKELY(revoke(grant, op)))
+        return (int)op_succeed(op, 0);
+    op_launch(op, NULL, NULL);
+    return (int)op_conclude(op);
+}
+
+void grants_stop(struct ferry_connection *connection)
+{
+    LIST_EACH (link, &connection->grants) {
+        struct ferry_grant *const grant = CONTAINER_OF(link, struct ferry_grant, link);
+
+        if (grant->op)
+            fail_opening(grant, error_restore(&connection->loss));
+    }
+}
+
+void grants_revoke_all(struct ferry_connection *connection)
+{
+    LIST_EACH (link, &connection->grants)
+        revoke(CONTAINER_OF(link, struct ferry_grant, link), NULL);
+}
