@@ -296,8 +296,10 @@ static void callers_see_the_servers_files_as_their_own(UNUSED void **state)
     assert_ok(raw_create(&raw.root, "file", 0644, &file));
     assert_int_equal(raw.attributes.uid, geteuid());
     assert_status(raw_setattr(&file, give_away), NFS3ERR_PERM);
-    if (getuid() != 0 || strcmp(raw.device, "shm") == 0) {
-        print_message("skipped: a second user needs root, and a device other than shm\n");
+    if (strcmp(raw.device, "shm") == 0)
+        return; /* it has only the one user */
+    if (getuid() != 0) {
+        print_message("skipped: a second user needs root\n");
         skip();
     }
     assert_ok(seteuid(0));

@@ -8,12 +8,16 @@
 /* What malloc and the table's buckets add to each place. */
 #define PLACE_OVERHEAD 24
 
+/* What a use gives. A folder must outlive the files whose paths lead through it. */
+#define FILE_LIVES 1
+#define FOLDER_LIVES 2
+
 struct place {
     UT_hash_handle hh;
     struct file_id file;
     struct file_id folder;
     uint64_t census; /* the latest that had begun when this was noted */
-    bool was_used;
+    uint8_t lives;   /* how many more turns at being dropped it will be spared */
     char name[];
 };
 
@@ -68,15 +72,20 @@ void places_destroy(struct places *places)
     pthread_mutex_destroy(&places->lock);
 }
 
-/* The oldest go first, but one that was used since its last turn gets another. */
+static void spare(struct place *place, uint8_t lives)
+{
+    if (place->lives < lives)
+        place->lives = lives;
+}
+
 static void make_room(struct places *places)
 {
     while (places->table && places->bytes >= places->budget) {
         /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see that take() moves the head */
         struct place *const oldest = take(places, places->table);
 
-        if (oldest->was_used) {
-            oldest->was_used = false;
+        if (oldest->lives > 0) {
+            oldest->lives--;
             insert(places, oldest);
         } else {
             places->losses++;
@@ -106,7 +115,7 @@ void places_note(struct places *places, struct file_id file, struct file_id fold
     if (known && strcmp(known->name, name) == 0) {
         known->folder = folder;
         known->census = places->latest.number;
-        known->was_used |= is_wanted;
+        spare(known, is_wanted ? FILE_LIVES : 0);
     } else {
         if (known)
             free(take(places, known));
@@ -132,7 +141,7 @@ static char *prepend_names(struct places *places, struct file_id file, const cha
         *--start = separator;
         start -= length;
         memcpy(start, place->name, length);
-        place->was_used = true;
+        spare(place, separator == '/' ? FOLDER_LIVES : FILE_LIVES);
         file = place->folder;
     }
     return start;
