@@ -36,6 +36,7 @@ enum device_feature {
     DEVICE_FILE_SOURCE = 1 << 7,       /* WORK_WRITE_FILE */
     DEVICE_OPEN_SINKS = 1 << 8,        /* a read's sink needs ACCESS_REMOTE_WRITE, as on iWARP */
     DEVICE_LINGERING_SOURCES = 1 << 9, /* it may go on sending from pages whose key is gone */
+    DEVICE_LOOSE_WINDOWS = 1 << 10, /* a window opens all of the key under it, whatever its range */
 };
 
 struct device_limits {

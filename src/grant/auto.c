@@ -23,6 +23,22 @@ static bool is_worth_pinning(struct grantor *grantor, struct scatter list, bool 
            pinner_knows(&grantor->pinner, scatter_take(&list, 1).iov_base);
 }
 
+static bool touches_region(struct grantor *grantor, struct scatter list)
+{
+    while (list.length > 0)
+        if (pinner_knows(&grantor->pinner,
+                         scatter_take_run(&list, span_one_run(grantor, list)).iov_base))
+            return true;
+    return false;
+}
+
+/* A loose window over a region would open the rest of the region too. */
+static bool suits_windows(struct grantor *grantor, struct scatter list)
+{
+    return is_worth_pinning(grantor, list, true) &&
+           !(grantor_has(grantor, DEVICE_LOOSE_WINDOWS) && touches_region(grantor, list));
+}
+
 static const struct strategy *choose(struct grantor *grantor, const struct grant_request *request)
 {
     const struct strategy *const direct = auto_direct_strategy(grantor);
@@ -30,7 +46,7 @@ static const struct strategy *choose(struct grantor *grantor, const struct grant
     if (LIKELY(direct == &fastreg_strategy))
         return direct;
     if (direct == &window_strategy)
-        return is_worth_pinning(grantor, request->list, true) ? direct : &bounce_strategy;
+        return suits_windows(grantor, request->list) ? direct : &bounce_strategy;
     /* With no windows and no answer to go by, a slot too is registered for one use. */
     const bool slots_are_lost = request->keeps_contents && scatter_count_runs(request->list) == 1;
     if (slots_are_lost || is_worth_pinning(grantor, request->list, false))

@@ -31,6 +31,7 @@ struct connection {
 
     /* Transfers that the device does not have all of yet, and the messages behind them. */
     struct list queue;
+    uint32_t held_messages;
     struct list file_queue; /* file writes go one at a time, each followed by its reply */
     struct list doomed;     /* transfers that wait for the connection to close */
     unsigned steps_out;

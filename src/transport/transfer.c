@@ -28,12 +28,17 @@ static void send_now(struct connection *connection, const struct iovec *parts, s
 
 static void hold_message(struct connection *connection, struct scatter parts, uint32_t invalidate)
 {
+    if (connection->held_messages > 2 * connection->setup.depth) {
+        connection_close(connection,
+                         fail(-ECONNRESET, "the peer asks for more while its transfers stall"));
+        return;
+    }
     struct held_message *const message = malloc(sizeof *message + parts.length);
-
     if (!message) {
         connection_close(connection, fail_no_memory());
         return;
     }
+    connection->held_messages++;
     message->task.run = free_held_message;
     message->invalidate = invalidate;
     message->length = parts.length;
@@ -198,6 +203,7 @@ static bool advance_queue(struct connection *connection)
 
         send_now(connection, &(struct iovec){message->data, message->length}, 1,
                  message->invalidate);
+        connection->held_messages--;
         free(message);
         return true;
     }
@@ -269,6 +275,7 @@ void transfers_init(struct connection *connection)
 
 void transfers_fail(struct connection *connection)
 {
+    connection->held_messages = 0;
     list_splice(&connection->doomed, &connection->queue);
     list_splice(&connection->doomed, &connection->file_queue);
     while (!list_is_empty(&connection->doomed)) {
