@@ -24,12 +24,16 @@ add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC ferry_internal PkgConfig::CMOCKA)
 
-# One program for each file in unit/.
+# One program for each file in unit/. One that defines __wrap_X stands in for the function X.
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.c)
 foreach(source IN LISTS unit_sources)
     get_filename_component(name ${source} NAME_WE)
     add_executable(test_${name} ${source})
     target_link_libraries(test_${name} PRIVATE test_support)
+    file(STRINGS ${source} wraps REGEX "__wrap_")
+    string(REGEX MATCHALL "__wrap_[a-z0-9_]+" wraps "${wraps}")
+    list(TRANSFORM wraps REPLACE "__wrap_" "LINKER:--wrap=")
+    target_link_options(test_${name} PRIVATE ${wraps})
     ferry_test(unit ${name} 120 $<TARGET_FILE:test_${name}>)
 endforeach()
 
