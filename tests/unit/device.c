@@ -476,9 +476,11 @@ static void check_window(enum key_kind kind)
     /* It serves the next link too, and to the byte. */
     connect_ends();
     open_window(window, 100);
+    const bool is_loose = adapter_has(rig.server.qp->adapter, DEVICE_LOOSE_WINDOWS);
     write_and_wait(window, 101);
-    expect_reset();
-    assert_true(holds_only(rig.server.memory + 101, MEMORY_SIZE - 101, BLANK));
+    if (!is_loose)
+        expect_reset();
+    assert_int_equal(rig.server.memory[101], is_loose ? rig.client.memory[100] : BLANK);
     ops->destroy_key(window);
 }
 

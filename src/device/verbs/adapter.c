@@ -10,6 +10,10 @@
 #define MAX_TRANSFER (1024 * MIB)
 /* A power of two, since siw rounds its read queues up to one. */
 #define READ_DEPTH 16
+/* Linux's own adapters have faults that no query reveals. Unlike a name, the vendor cannot change.
+ */
+#define VENDOR_SIW 0x626d74
+#define VENDOR_RXE 0xffffff
 
 int verbs_set_nonblocking(int fd)
 {
@@ -41,12 +45,6 @@ static bool pages_on_demand(const struct ibv_odp_caps *paging)
            (paging->per_transport_caps.rc_odp_caps & needed) == needed;
 }
 
-/* An adapter can be renamed, but siw always gives this vendor: "bmt" in ASCII. */
-static bool is_siw(const struct ibv_device_attr *attributes)
-{
-    return attributes->vendor_id == 0x626d74;
-}
-
 static unsigned features_of(const struct ibv_device_attr_ex *attributes, bool is_iwarp)
 {
     const unsigned flags = attributes->orig_attr.device_cap_flags;
@@ -62,8 +60,10 @@ static unsigned features_of(const struct ibv_device_attr_ex *attributes, bool is
         features |= DEVICE_ON_DEMAND;
     if (is_iwarp)
         features |= DEVICE_OPEN_SINKS;
-    if (is_siw(&attributes->orig_attr))
+    if (attributes->orig_attr.vendor_id == VENDOR_SIW)
         features |= DEVICE_LINGERING_SOURCES;
+    if (attributes->orig_attr.vendor_id == VENDOR_RXE)
+        features |= DEVICE_LOOSE_WINDOWS;
     return features;
 }
 
