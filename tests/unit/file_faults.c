@@ -134,6 +134,22 @@ static void a_dead_server_fails_connections_and_operations(UNUSED void **state)
     expect_timeout(op);
 }
 
+static void a_read_that_outwaits_a_dead_server_says_why(UNUSED void **state)
+{
+    struct ferry_file *const file = open_file("file", O_RDONLY | O_CREAT);
+    struct ferry_op *const op = new_hasty_op();
+    int attempts = 0;
+
+    kill_server();
+    do { /* on a slow machine the first may end before the loss is noticed */
+        must(ferry_file_read(file, buffer, SIZE, 0, op));
+        expect(ferry_op_wait(op), -ETIMEDOUT);
+    } while (!strstr(ferry_op_error(op), "while reconnecting") && ++attempts < 100);
+    assert_non_null(strstr(ferry_op_error(op), "while reconnecting"));
+    ferry_op_free(op);
+    close_file(file);
+}
+
 static void a_connection_can_be_cancelled_at_any_stage(UNUSED void **state)
 {
     struct ferry_options options = test_options();
@@ -192,6 +208,7 @@ int main(void)
         FILE_TEST(the_creator_of_a_read_only_file_can_write_it),
         FILE_TEST(a_read_only_export_says_so),
         FILE_TEST(a_dead_server_fails_connections_and_operations),
+        FILE_TEST(a_read_that_outwaits_a_dead_server_says_why),
         FILE_TEST(a_connection_can_be_cancelled_at_any_stage),
         FILE_TEST(a_named_port_is_reached_by_whatever_it_speaks),
         FILE_TEST(bad_options_are_refused),

@@ -30,7 +30,7 @@ struct io {
     struct list slices;
     size_t slice_count;
     size_t bytes_out;
-    struct error failure; /* the first; its code is 0 until then */
+    struct error failure; /* its code is 0 until there is one */
 };
 
 struct slice {
@@ -50,9 +50,10 @@ void io_init_pools(struct ferry_nfs *nfs)
     pool_init(&nfs->slices, sizeof(struct slice), SPARES);
 }
 
+/* The first error stays, but an aborted call may know more of why it took so long. */
 static void note_failure(struct io *io, int error)
 {
-    if (io->failure.code == 0)
+    if (io->failure.code == 0 || io->failure.code == error)
         error_save(&io->failure, error);
 }
 

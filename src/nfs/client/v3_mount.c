@@ -5,11 +5,14 @@
 #include "nfs/client/v3.h"
 #include "nfs/mount3.h"
 
-/* Version 2 of RFC 1833. It knows only ports, which a service keeps the same for IPv4 and IPv6. */
+#include <limits.h>
+
+/* RFC 1833. Every server has version 2, but that knows only the ports of IPv4. */
 #define RPCBIND_PORT 111
 #define RPCBIND_PROGRAM 100000
-#define RPCBIND_VERSION 2
-#define RPCBIND_GETPORT 3
+#define RPCBIND_FOR_IPV4 2
+#define RPCBIND_FOR_IPV6 3
+#define RPCBIND_LOOK_UP 3 /* GETPORT in the one, GETADDR in the other */
 
 /* Room for the list of exports. On an NFS connection it may have to be pinned. */
 #define EXPORTS_SIZE MIB
@@ -99,9 +102,32 @@ static void fail_at_rpcbind(struct request *request, int status)
     fail_to_attach(request, status, "rpcbind");
 }
 
+/* A universal address ends in its port's two bytes, as in "::1.78.80". Returns 0 if there is none.
+ */
+static uint32_t take_port(const struct request *request, struct xdr_reader *in)
+{
+    char text[ADDRESS_TEXT_SIZE] = "";
+    uint32_t port = 0;
+
+    if (request->call.version == RPCBIND_FOR_IPV4)
+        return xdr_get_u32(in);
+    const struct xdr_bytes address = xdr_get_bytes(in, sizeof text - 1);
+    memcpy(text, address.data, address.length);
+    for (unsigned shift = 0; shift <= CHAR_BIT; shift += CHAR_BIT) {
+        char *const dot = strrchr(text, '.');
+        const unsigned long byte = dot ? strtoul(dot + 1, NULL, 10) : ULONG_MAX;
+
+        if (byte > UINT8_MAX)
+            return 0;
+        port |= (uint32_t)byte << shift;
+        *dot = '\0';
+    }
+    return port;
+}
+
 static void on_port(struct request *request, int status, struct xdr_reader *results)
 {
-    const uint32_t port = status == 0 ? xdr_get_u32(results) : 0;
+    const uint32_t port = status == 0 ? take_port(request, results) : 0;
 
     if (status == 0 && (port == 0 || port > UINT16_MAX))
         status = fail(-EPROTONOSUPPORT, "it knows of no mountd on TCP");
@@ -121,13 +147,22 @@ static void on_rpcbind_opened(void *owner, int status)
         fail_at_rpcbind(request, status);
         return;
     }
+    struct link *const rpcbind = &v3_of(request)->rpcbind;
+    const bool is_ipv6 = rpc_client_peer(rpcbind->client)->any.sa_family == AF_INET6;
     struct xdr_writer out =
-        request_prepare(request, RPCBIND_PROGRAM, RPCBIND_VERSION, RPCBIND_GETPORT, XDR_UNIT);
+        request_prepare(request, RPCBIND_PROGRAM, is_ipv6 ? RPCBIND_FOR_IPV6 : RPCBIND_FOR_IPV4,
+                        RPCBIND_LOOK_UP, V3_SMALL_RESULTS);
     xdr_put_u32(&out, MOUNT_PROGRAM);
     xdr_put_u32(&out, MOUNT3_VERSION);
-    xdr_put_u32(&out, IPPROTO_TCP);
-    xdr_put_u32(&out, 0);
-    request_call(request, &v3_of(request)->rpcbind, &out, on_port);
+    if (is_ipv6) {
+        xdr_put_string(&out, "tcp6");
+        xdr_put_string(&out, ""); /* the address and the owner are only for registering */
+        xdr_put_string(&out, "");
+    } else {
+        xdr_put_u32(&out, IPPROTO_TCP);
+        xdr_put_u32(&out, 0);
+    }
+    request_call(request, rpcbind, &out, on_port);
 }
 
 static void on_probed(struct request *request, int status, UNUSED struct xdr_reader *results)
