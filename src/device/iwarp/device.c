@@ -230,6 +230,7 @@ static void disconnect(struct soft_qp *base, enum fault fault)
 {
     struct iwarp_qp *const qp = iwarp_qp_of(base);
 
+    qp->out.is_held = false; /* a fault comes from a frame, so the peer is ready */
     if (fault != FAULT_NONE && qp->out.file_bytes_owed == 0)
         send_terminate(qp, fault);
     iwarp_send_batch(qp, 0);
