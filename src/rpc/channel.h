@@ -102,6 +102,7 @@ struct rpc_client {
     const struct channel_ops *channel;
     enum link_state state;
     bool has_opened;
+    bool has_been_answered;
     bool is_closing;
 
     uint32_t depth;
@@ -118,6 +119,7 @@ struct rpc_client {
     size_t buffered; /* bytes in the exchanges' own buffers */
     unsigned revokes_due;
     unsigned setbacks; /* connections and dials that have failed since the last reply */
+    unsigned rebuffs;  /* connections that the server has ended before its first reply */
     unsigned reclaim_checks;
 
     struct task step;     /* sends, dials or frees: whatever is due */

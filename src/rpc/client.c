@@ -12,6 +12,8 @@
 
 enum {
     MOST_DOUBLINGS = 8,
+    /* A server that hangs up this often, and has never replied, is taken to be refusing. */
+    MOST_REBUFFS = 6,
     /* While some credits still work, a slow server gets this many intervals to return the rest. */
     RECLAIM_CHECKS = 25,
 };
@@ -149,8 +151,23 @@ static void back_off(struct rpc_client *client, unsigned call_losses)
                     FIRST_BACK_OFF << min_size(failures - 2, MOST_DOUBLINGS));
 }
 
+/* Over TCP that is all a client sees of being turned away. */
+static void note_rebuff(struct rpc_client *client)
+{
+    if (++client->rebuffs < MOST_REBUFFS)
+        return;
+    client->rebuffs = 0;
+    client->last_loss.code = 0;
+    client_abort_all(client, fail(-ECONNREFUSED,
+                                  "%s keeps hanging up without a reply: it may not allow this host "
+                                  "(see ferry serve --allow), or have too many connections",
+                                  address_text(rpc_client_peer(client)).text));
+}
+
 void client_lost(struct rpc_client *client, int error)
 {
+    const bool is_rebuff = client->state == LINK_UP && !client->has_been_answered;
+
     client->state = LINK_DOWN;
     timer_stop(&client->redial);
     client_schedule(client);
@@ -164,6 +181,8 @@ void client_lost(struct rpc_client *client, int error)
     log_line("no RPC connection to %s: %s", address_text(rpc_client_peer(client)).text,
              client->last_loss.text);
     back_off(client, client_requeue_active(client));
+    if (is_rebuff)
+        note_rebuff(client);
 }
 
 /* AUTH_SYS has room for only the first few groups. */
@@ -203,8 +222,9 @@ static int set_up(struct rpc_client *client, const struct rpc_client_setup *setu
     if (client->depth > RPC_MAX_CREDITS)
         return fail(-EINVAL, "a depth of %u is above the limit of %d", client->depth,
                     RPC_MAX_CREDITS);
-    /* At most half are ever in use, so a free one is never far. */
-    while (slot_count < 2 * (size_t)client->depth)
+    /* XIDs belong to the calls that hold credits, and to at most the first `depth` + 1 that are
+       queued. So a free slot is never far. */
+    while (slot_count < 4 * (size_t)client->depth)
         slot_count *= 2;
     client->slot_mask = (uint32_t)slot_count - 1;
     client->slots = calloc(slot_count, sizeof *client->slots);

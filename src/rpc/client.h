@@ -3,6 +3,7 @@
  *
  * Calls beyond the server's credits wait their turn. When a connection that once worked is lost,
  * the client dials again and resends under the same XIDs, until each call is answered or aborted.
+ * Only a server that keeps hanging up, and has never replied, fails them: with -ECONNREFUSED.
  * It sends the process's user and groups. No call here calls back before it returns.
  */
 #pragma once
@@ -61,6 +62,8 @@ struct rpc_call {
 
 /* Only once opened. Fails only for lack of memory, and then `done` is not called. */
 int rpc_submit(struct rpc_client *client, struct rpc_call *call);
+/* The error of a call whose arguments or results, with a header, could exceed RPC_MAX_MESSAGE. */
+int rpc_fail_too_large(void);
 /* Ends a submitted call with `error` and its line, unless it is ending already. */
 void rpc_abort(struct rpc_call *call, int error);
 

@@ -10,6 +10,8 @@
 
 /* What every server must accept in one chunk (RFC 8267, section 6.4.2). */
 #define CHUNK_SEGMENTS 16
+/* So that one entry holds the largest bulk, at any alignment. */
+#define FMR_PAGES (RPC_MAX_BULK / (4 * KIB) + 1)
 /* A bulk result up to this size is cheaper to copy than to grant. */
 #define MOST_COPIED_RESULT KIB
 
@@ -358,6 +360,7 @@ int rdma_link_init(struct rpc_client *client, const char *registration)
     const struct connection_setup setup = {
         .registration = registration,
         .depth = client->depth,
+        .fmr_pages = FMR_PAGES,
         .message_size = RPC_SMALL_MESSAGE,
         .events = &events,
         .owner = client,

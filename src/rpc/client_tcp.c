@@ -36,6 +36,7 @@ static void on_received(struct stream *stream, const uint8_t *data, size_t lengt
     struct rpc_exchange *const exchange =
         length >= XDR_UNIT ? client_match_reply(client, load_be32(data)) : NULL;
 
+    client->credits = client->depth;
     if (exchange) {
         stream_withdraw(stream, &exchange->record); /* a server may answer before the call's end */
         exchange->reply = xdr_reader_of(data, length);
@@ -100,6 +101,7 @@ static void dial_failed(struct rpc_client *client, int error)
                                  address_text(&client->tcp.peer).text, ferry_error()));
 }
 
+/* After a loss one call goes alone, as over RDMA, so that a call which caused it fails no other. */
 static void on_dial_ready(struct watch *watch, UNUSED uint32_t events)
 {
     struct rpc_client *const client = CONTAINER_OF(watch, struct rpc_client, tcp.dial);
@@ -115,7 +117,7 @@ static void on_dial_ready(struct watch *watch, UNUSED uint32_t events)
     if (status < 0)
         dial_failed(client, status);
     else
-        client_connected(client, client->depth);
+        client_connected(client, client->has_opened ? 1 : client->depth);
 }
 
 static void on_impatience(struct timer *timer)

@@ -14,7 +14,6 @@ static struct xid_slot *slot_of(const struct rpc_client *client, uint32_t xid)
     return &client->slots[xid & client->slot_mask];
 }
 
-/* Calls that are resent start before any new one, so no more XIDs are in use than `depth`. */
 static void assign_xid(struct rpc_exchange *exchange)
 {
     struct rpc_client *const client = exchange->client;
@@ -75,6 +74,12 @@ static void finish_later(struct task *task)
     exchange_finish(CONTAINER_OF(task, struct rpc_exchange, step));
 }
 
+int rpc_fail_too_large(void)
+{
+    return fail(-EMSGSIZE, "a call or a reply is limited to %zu bytes and a few KiB more: split it",
+                RPC_MAX_BULK);
+}
+
 static bool is_too_large(const struct rpc_call *call)
 {
     return call->arguments_length + call->bulk_out.length > RPC_MAX_MESSAGE - RPC_MAX_CALL_HEADER ||
@@ -105,8 +110,7 @@ int rpc_submit(struct rpc_client *client, struct rpc_call *call)
     if (UNLIKELY(client->is_closing)) {
         rpc_abort(call, fail(-ECANCELED, "the client was closed"));
     } else if (UNLIKELY(is_too_large(call))) {
-        rpc_abort(call, fail(-EMSGSIZE, "a call or its reply may hold %zu bytes and a few KiB more",
-                             RPC_MAX_BULK));
+        rpc_abort(call, rpc_fail_too_large());
     } else if (list_is_empty(&client->queue) && can_start(client)) {
         start(exchange);
     } else {
@@ -177,6 +181,7 @@ struct rpc_exchange *client_match_reply(struct rpc_client *client, uint32_t xid)
     *slot = (struct xid_slot){0};
     client->credits_used--;
     client->setbacks = 0;
+    client->has_been_answered = true;
     if (!list_is_empty(&client->queue))
         client_schedule(client);
     if (UNLIKELY(!exchange)) {
@@ -271,6 +276,7 @@ static void give_up_xid(struct rpc_exchange *exchange)
         client->abandoned++;
     else
         client->credits_used--;
+    client_schedule(client);
     client->channel->recall(exchange);
 }
 
@@ -303,12 +309,12 @@ void client_abort_all(struct rpc_client *client, int error)
         rpc_abort(exchange_at(client->queue.next)->call, error);
 }
 
-/* The call that has seen most connections end may be the cause, so the other resends pass it. */
-static void send_last(struct rpc_client *client, struct rpc_exchange *suspect)
+/* The call that has seen most connections end may be the cause, so it lets others go first. */
+static void hold_back(struct rpc_client *client, struct rpc_exchange *suspect)
 {
     list_remove(&suspect->step.link);
     struct list *place = client->queue.next;
-    while (place != &client->queue && exchange_at(place)->has_xid)
+    for (uint32_t passed = 0; passed < client->depth && place != &client->queue; passed++)
         place = place->next;
     list_append(place, &suspect->step.link);
 }
@@ -337,6 +343,6 @@ unsigned client_requeue_active(struct rpc_client *client)
     if (!suspect)
         return 0;
     if (suspect->losses > 1)
-        send_last(client, suspect);
+        hold_back(client, suspect);
     return suspect->losses;
 }

@@ -50,47 +50,42 @@ void rpc_encode_identity(struct rpc_identity *identity, const struct rpc_credent
     identity->length = xdr_written(&out);
 }
 
+/* Returns how many bytes it wrote. */
+#define STORE_WORDS(to, ...) \
+    store_words(to, (uint32_t[]){__VA_ARGS__}, COUNT_OF(((uint32_t[]){__VA_ARGS__})))
+
+static inline size_t store_words(uint8_t *to, const uint32_t *words, size_t count)
+{
+#pragma GCC unroll 8
+    for (size_t i = 0; i < count; i++)
+        store_be32(to + i * XDR_UNIT, words[i]);
+    return count * XDR_UNIT;
+}
+
 size_t rpc_encode_call(uint8_t to[static RPC_MAX_CALL_HEADER], const struct rpc_call_header *call,
                        const struct rpc_identity *identity)
 {
-    struct xdr_writer out = xdr_writer_of(to, RPC_MAX_CALL_HEADER);
+    const size_t length = STORE_WORDS(to, call->xid, DIRECTION_CALL, RPC_VERSION, call->program,
+                                      call->version, call->procedure);
 
-    xdr_put_u32(&out, call->xid);
-    xdr_put_u32(&out, DIRECTION_CALL);
-    xdr_put_u32(&out, RPC_VERSION);
-    xdr_put_u32(&out, call->program);
-    xdr_put_u32(&out, call->version);
-    xdr_put_u32(&out, call->procedure);
-    xdr_put_fixed(&out, identity->bytes, identity->length);
-    return xdr_written(&out);
+    memcpy(to + length, identity->bytes, identity->length);
+    return length + identity->length;
 }
 
 size_t rpc_encode_reply(uint8_t to[static RPC_MAX_REPLY_HEADER],
                         const struct rpc_reply_header *reply)
 {
-    struct xdr_writer out = xdr_writer_of(to, RPC_MAX_REPLY_HEADER);
+    size_t length = STORE_WORDS(to, reply->xid, DIRECTION_REPLY);
 
-    xdr_put_u32(&out, reply->xid);
-    xdr_put_u32(&out, DIRECTION_REPLY);
-    if (reply->outcome == OUTCOME_NO_RPC_VERSION) {
-        xdr_put_u32(&out, REPLY_DENIED);
-        xdr_put_u32(&out, DENIED_RPC_VERSION);
-        xdr_put_u32(&out, RPC_VERSION);
-        xdr_put_u32(&out, RPC_VERSION);
-    } else if (reply->outcome == OUTCOME_BAD_CREDENTIALS) {
-        xdr_put_u32(&out, REPLY_DENIED);
-        xdr_put_u32(&out, DENIED_AUTH);
-        xdr_put_u32(&out, AUTH_BAD_CREDENTIAL);
-    } else {
-        xdr_put_u32(&out, REPLY_ACCEPTED);
-        put_no_auth(&out);
-        xdr_put_u32(&out, reply->outcome);
-    }
-    if (reply->outcome == OUTCOME_NO_VERSION) {
-        xdr_put_u32(&out, reply->lowest);
-        xdr_put_u32(&out, reply->highest);
-    }
-    return xdr_written(&out);
+    if (reply->outcome == OUTCOME_NO_RPC_VERSION)
+        return length +
+               STORE_WORDS(to + length, REPLY_DENIED, DENIED_RPC_VERSION, RPC_VERSION, RPC_VERSION);
+    if (reply->outcome == OUTCOME_BAD_CREDENTIALS)
+        return length + STORE_WORDS(to + length, REPLY_DENIED, DENIED_AUTH, AUTH_BAD_CREDENTIAL);
+    length += STORE_WORDS(to + length, REPLY_ACCEPTED, FLAVOR_NONE, 0, reply->outcome);
+    if (reply->outcome == OUTCOME_NO_VERSION)
+        length += STORE_WORDS(to + length, reply->lowest, reply->highest);
+    return length;
 }
 
 static void skip_verifier(struct xdr_reader *in)

@@ -401,6 +401,7 @@ static int new_connection(struct ferry_context *context, const struct service *s
     const struct connection_setup setup = {
         .registration = service->registration,
         .depth = service->credits,
+        .never_grants = true,
         .message_size = RPC_SMALL_MESSAGE,
         .events = &events,
         .owner = owner,
