@@ -111,11 +111,12 @@ static void a_missing_strategy_is_refused_with_those_that_there_are(UNUSED void 
     assert_non_null(strstr(ferry_error(), "auto, fastreg, window, fmr, register, bounce, global"));
     if (!variant.is_strict)
         return;
-    assert_int_equal(FINISH(&near, ferry_connect, near.context, testbed_address(), peers_port(),
-                            FERRY_OPTIONS(.device = variant.device, .registration = "fmr"),
-                            &connection),
-                     -EOPNOTSUPP);
-    assert_non_null(strstr(ferry_op_error(near.call.op), "auto, window, register, bounce, global"));
+    const struct ferry_options *const fmr =
+        FERRY_OPTIONS(.device = variant.device, .registration = "fmr");
+    assert_int_equal(
+        ferry_connect(near.context, testbed_address(), peers_port(), fmr, &connection, NULL),
+        -EOPNOTSUPP);
+    assert_non_null(strstr(ferry_error(), "auto, window, register, bounce, global"));
 }
 
 static void auto_copies_only_what_is_not_worth_pinning(void)
