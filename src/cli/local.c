@@ -1,19 +1,16 @@
 #include "local.h"
 
 #include "common.h"
+#include "local_io.h"
 #include "place.h"
-#include "session.h"
 #include "worker.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #define BYTES_PER_BLOCK 512
-/* A smaller read or write takes less time than handing it to a worker. */
-#define WORKER_THRESHOLD (128 * KIB)
 
 static int checked(int64_t returned)
 {
@@ -166,76 +163,6 @@ static int local_sync(struct file *file)
     return cause_from_code((int)worker_call(file->fd, sync_now, file));
 }
 
-struct transfer {
-    struct file *file;
-    bool is_write;
-    char *buffer;
-    size_t length;
-    uint64_t offset;
-};
-
-static ssize_t move_some(const struct transfer *transfer, size_t done)
-{
-    const struct file *const file = transfer->file;
-    const struct iovec rest = {transfer->buffer + done, transfer->length - done};
-    const off_t offset = (off_t)(transfer->offset + done);
-
-    if (file->is_stream)
-        return (transfer->is_write ? writev : readv)(file->fd, &rest, 1);
-    return (transfer->is_write ? pwritev : preadv)(file->fd, &rest, 1, offset);
-}
-
-static int64_t move_all(void *argument)
-{
-    const struct transfer *const transfer = argument;
-    struct file *const file = transfer->file;
-    size_t done = 0;
-
-    while (done < transfer->length && !file->has_ended) {
-        if (session_is_stopping())
-            return -ECANCELED;
-        const ssize_t moved = move_some(transfer, done);
-        if (moved > 0) {
-            done += (size_t)moved;
-        } else if (moved == 0 && transfer->is_write) {
-            return -ENOSPC;
-        } else if (moved == 0) {
-            if (file->is_stream)
-                file->has_ended = true; /* a terminal would go on after its end */
-            break;
-        } else if (errno == EAGAIN) { /* an inherited stream may be non-blocking */
-            poll(&(struct pollfd){file->fd, transfer->is_write ? POLLOUT : POLLIN, 0}, 1, -1);
-        } else if (errno != EINTR) {
-            return -errno;
-        }
-    }
-    /* Start the disk now, so that little is left for the final sync. */
-    if (transfer->is_write && !file->is_stream && done >= WORKER_THRESHOLD)
-        sync_file_range(file->fd, (off_t)transfer->offset, (off_t)done, SYNC_FILE_RANGE_WRITE);
-    return (int64_t)done;
-}
-
-static int64_t move(struct transfer transfer)
-{
-    const struct file *const file = transfer.file;
-    const bool may_wait = file->is_stream && !S_ISREG(file->stat.mode);
-    const int64_t result = may_wait || transfer.length >= WORKER_THRESHOLD
-                               ? worker_call(file->fd, move_all, &transfer)
-                               : move_all(&transfer);
-
-    return result < 0 ? cause_from_code((int)result) : result;
-}
-
-static int64_t local_read(struct file *file, void *buffer, size_t length, uint64_t offset)
-{
-    return move((struct transfer){file, false, buffer, length, offset});
-}
-
-static int64_t local_write(struct file *file, const void *buffer, size_t length, uint64_t offset)
-{
-    return move((struct transfer){file, true, (void *)buffer, length, offset});
-}
-
 static uint64_t local_skip_hole(struct file *file, uint64_t offset)
 {
     const off_t data = lseek(file->fd, (off_t)offset, SEEK_DATA);
@@ -315,6 +242,7 @@ static const struct volume_ops local_ops = {
     .close = local_close,
     .sync = local_sync,
     .change_open = local_change_open,
+    .expect_size = local_expect_size,
     .read = local_read,
     .write = local_write,
     .skip_hole = local_skip_hole,

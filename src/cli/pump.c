@@ -189,9 +189,12 @@ int64_t pump(struct file *source, struct file *sink)
 
     if (!buffer)
         return cannot("read", &source->place, cause_set(-ENOMEM, ferry_error()));
+    if (!source->is_stream && !sink->is_stream && on(sink)->expect_size)
+        on(sink)->expect_size(sink, state.end);
     run_lane(&state, buffer);
     group_wait(&state.lanes);
-    if (state.error == 0 && !sink->is_stream && state.written != state.end)
+    if (state.error == 0 && !sink->is_stream &&
+        (state.written != state.end || state.end < source->stat.size))
         set_size(&state);
     progress.bytes -= state.counted;
     if (state.error < 0)

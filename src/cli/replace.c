@@ -79,7 +79,7 @@ static int attempt(struct replacement *replacement)
     const struct temporary_name name = temporary_name();
     const struct place temporary = place_in(target->folder, name.text);
     const int flags =
-        O_WRONLY | O_CREAT | O_EXCL | (pump_is_one_write(replacement->source) ? O_SYNC : 0);
+        O_RDWR | O_CREAT | O_EXCL | (pump_is_one_write(replacement->source) ? O_SYNC : 0);
     struct file sink;
     int result = at(target)->open(&temporary, flags, replacement->mode, &sink);
 

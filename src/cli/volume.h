@@ -34,6 +34,8 @@ struct file {
     /* The rest is for local files. */
     int fd;
     bool has_ended;
+    bool has_two_ways;  /* to be written at once; see local_io.c */
+    unsigned queued[2]; /* transfers that wait for each */
     DIR *listing;
     long position; /* in the listing, while it is set aside */
     struct ferry_entry entry;
@@ -55,6 +57,8 @@ struct volume_ops {
     int (*close)(struct file *file);
     int (*sync)(struct file *file);
     int (*change_open)(struct file *file, const struct ferry_change *change);
+    /* A hint for a new file that is about to be written, which may set its size. May be NULL. */
+    void (*expect_size)(struct file *file, uint64_t size);
     int64_t (*read)(struct file *file, void *buffer, size_t length, uint64_t offset);
     int64_t (*write)(struct file *file, const void *buffer, size_t length, uint64_t offset);
     /* The first offset from `offset` on that is not known to lie in a hole. */

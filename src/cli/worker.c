@@ -72,9 +72,9 @@ static bool start(struct worker *worker)
     return worker->is_started;
 }
 
-int64_t worker_call(int fd, int64_t (*function)(void *argument), void *argument)
+int64_t worker_call(int line, int64_t (*function)(void *argument), void *argument)
 {
-    struct worker *const worker = &workers[(unsigned)fd % WORKER_COUNT];
+    struct worker *const worker = &workers[(unsigned)line % WORKER_COUNT];
     struct call call = {.function = function, .argument = argument};
 
     if (!worker->is_started && !start(worker))

@@ -14,7 +14,7 @@ inside=(nsenter --target $! --mount --wd)
 small=/proc/$!/cwd/small
 
 echo old | tee old >"$small/kept"
-random_file big 5M
+random_file big 20M
 for i in {1..100}; do random_file "tree/$i" 50k; done
 
 expect_nothing_lost() {
@@ -40,6 +40,13 @@ for device in "${devices[@]}"; do
         "${inside[@]}" ferry cp --device "$device" $url/big small/kept
     expect_error 'No space left' "${inside[@]}" ferry cp --device "$device" -r $url/tree small
     expect_nothing_lost
+done
+# With room, a large file on tmpfs is written by two threads, in two ways.
+"${inside[@]}" mount -o remount,size=64m small
+echo unaligned >>big
+for device in "${devices[@]}"; do
+    "${inside[@]}" ferry cp -q --device "$device" $url/big small/
+    expect_same big "$small/big"
 done
 expect_error 'standard output: No space left' sh -c "ferry cat $url/big >/dev/full"
 stop_server
