@@ -59,6 +59,10 @@ endfunction()
 ferry_script_tests(system 180)
 ferry_script_tests(lab 600)
 
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/gpu)
+    add_subdirectory(gpu)
+endif()
+
 # What need not be done again for each build.
 if(NOT FERRY_SANITIZE)
     add_test(NAME lab/prepare COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/lab/prepare)
