@@ -202,7 +202,7 @@ static int plan(struct connecting *connecting, const char *url, const struct fer
         status = choose_devices(connecting, options.device, &rdma_port);
     if (status == 0)
         status = resolve_hosts(connecting, options.source, rdma_port);
-    if (status < 0)
+    if (status != 0)
         return status;
     if (options.connections > MAX_CONNECTIONS)
         return fail(-EINVAL, "a client has at most %d connections", MAX_CONNECTIONS);
