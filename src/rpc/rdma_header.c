@@ -85,11 +85,13 @@ static struct segment get_segment(struct xdr_reader *in)
     return segment;
 }
 
-static bool group_read_segments(struct rpcrdma_header *header, const uint32_t *positions)
+static bool group_read_segments(struct rpcrdma_header *header, const uint32_t *positions,
+                                uint32_t count)
 {
     struct chunk *chunk = NULL;
 
-    for (uint32_t i = 0; i < header->segment_count; i++) {
+    header->segment_count = count;
+    for (uint32_t i = 0; i < count; i++) {
         if (!chunk || chunk->position != positions[i]) {
             if (header->read_count == MAX_LIST_CHUNKS || positions[i] % XDR_UNIT != 0)
                 return false;
@@ -107,12 +109,13 @@ static bool group_read_segments(struct rpcrdma_header *header, const uint32_t *p
 static bool get_read_list(struct xdr_reader *in, struct rpcrdma_header *header)
 {
     uint32_t positions[MAX_HEADER_SEGMENTS];
+    uint32_t count = 0;
 
     while (xdr_get_bool(in)) {
-        if (header->segment_count == MAX_HEADER_SEGMENTS)
+        if (count == MAX_HEADER_SEGMENTS)
             return false;
         const uint32_t position = xdr_get_u32(in);
-        uint32_t place = header->segment_count++;
+        uint32_t place = count++;
 
         for (; place > 0 && positions[place - 1] > position; place--) {
             positions[place] = positions[place - 1];
@@ -121,7 +124,7 @@ static bool get_read_list(struct xdr_reader *in, struct rpcrdma_header *header)
         positions[place] = position;
         header->segments[place] = get_segment(in);
     }
-    return group_read_segments(header, positions);
+    return count == 0 || group_read_segments(header, positions, count);
 }
 
 static bool get_write_chunk(struct xdr_reader *in, struct rpcrdma_header *header,

@@ -172,14 +172,16 @@ static struct iovec copy_to(uint8_t *to, struct iovec from)
 static void copy_reply(struct cache_entry *entry, const struct cached_reply *reply)
 {
     const size_t size = reply->results.iov_len + reply->bulk.iov_len;
-    uint8_t *const copy = size <= sizeof entry->room ? entry->room : malloc(size);
+    uint8_t *copy = entry->room;
 
-    if (!copy) {
-        entry->reply.outcome = OUTCOME_SYSTEM_ERROR;
-        return;
-    }
-    if (copy != entry->room)
+    if (size > sizeof entry->room) {
+        copy = malloc(size);
+        if (!copy) {
+            entry->reply.outcome = OUTCOME_SYSTEM_ERROR;
+            return;
+        }
         entry->overflow = (struct iovec){copy, size};
+    }
     entry->reply.outcome = reply->outcome;
     entry->reply.results = copy_to(copy, reply->results);
     entry->reply.bulk = copy_to(copy + reply->results.iov_len, reply->bulk);

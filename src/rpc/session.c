@@ -5,6 +5,9 @@
 
 /* So that one peer leaves most of the instance's budget to the others. */
 #define SESSION_QUOTA (8 * MIB)
+/* Buffers beyond the budget on each context, for sessions that have none. With these, others still
+   move when one stopped peer has spent the budget over several connections. */
+#define MOST_OVERDRAFTS 4
 
 static struct loop *loop_of(const struct session *session)
 {
@@ -21,17 +24,28 @@ static void on_granted(struct buffer_claim *claim, struct buffer *buffer)
     request->on_memory(&request->public, buffer ? buffer->piece.iov_base : NULL);
 }
 
-static void draw_buffer(struct request *request)
+/* Returns false if the request should wait for one of its session's own buffers to come back. */
+static bool draw_buffer(struct request *request, struct quota *quota)
 {
-    struct buffer_pool *const pool = &request->session->shard->context->buffers;
+    struct shard *const shard = request->session->shard;
+    struct buffer_pool *const pool = &shard->context->buffers;
+    struct buffer_claim *const claim = &request->claim;
     struct buffer *buffer = NULL;
+    int status = request->holding_count == 0 ? buffer_claim(pool, claim, &buffer)
+                                             : buffer_seize(pool, claim->size, &buffer);
 
-    request->session->quotas[request->holding_count].used += request->claim.size;
-    const int status = request->holding_count == 0
-                           ? buffer_claim(pool, &request->claim, &buffer)
-                           : buffer_seize(pool, request->claim.size, &buffer);
+    if (status == -EINPROGRESS && (quota->used > 0 || shard->overdrafts < MOST_OVERDRAFTS)) {
+        buffer_unclaim(pool, claim);
+        if (quota->used > 0)
+            return false;
+        shard->overdrafts++;
+        request->has_overdraft = true;
+        status = buffer_seize(pool, claim->size, &buffer);
+    }
+    quota->used += claim->size;
     if (status != -EINPROGRESS)
-        on_granted(&request->claim, status == 0 ? buffer : NULL);
+        on_granted(claim, status == 0 ? buffer : NULL);
+    return true;
 }
 
 void request_claim(struct request *request, size_t size, memory_handler *on_memory)
@@ -44,22 +58,28 @@ void request_claim(struct request *request, size_t size, memory_handler *on_memo
     request->on_memory = on_memory;
     request->claim.size = size;
     request->claim.granted = on_granted;
-    if (quota->used < SESSION_QUOTA && list_is_empty(&quota->waiting))
-        draw_buffer(request);
-    else
+    if (quota->used >= SESSION_QUOTA || !list_is_empty(&quota->waiting) ||
+        !draw_buffer(request, quota))
         list_append(&quota->waiting, &request->claim.link);
 }
 
 static void serve_quota(struct quota *quota)
 {
-    while (quota->used < SESSION_QUOTA && !list_is_empty(&quota->waiting))
-        draw_buffer(LIST_TAKE(&quota->waiting, struct request, claim.link));
+    while (quota->used < SESSION_QUOTA && !list_is_empty(&quota->waiting)) {
+        struct request *const request = LIST_TAKE(&quota->waiting, struct request, claim.link);
+
+        if (!draw_buffer(request, quota)) {
+            list_prepend(&quota->waiting, &request->claim.link);
+            return;
+        }
+    }
 }
 
 static void return_buffers(struct request *request)
 {
     struct session *const session = request->session;
 
+    session->shard->overdrafts -= request->has_overdraft;
     for (unsigned i = 0; i < request->holding_count; i++) {
         buffer_release(&session->shard->context->buffers, request->holdings[i].buffer);
         session->quotas[i].used -= request->holdings[i].size;
@@ -81,6 +101,7 @@ struct request *request_new(struct session *session)
     session->requests++;
     request->session = session;
     request->holding_count = 0;
+    request->has_overdraft = false;
     request->streamed = 0;
     request->ticket.entry = NULL;
     return request;

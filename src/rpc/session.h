@@ -25,6 +25,7 @@ struct shard {
     struct ferry_context *context;
     unsigned index;
     bool is_closing;
+    unsigned overdrafts;
     struct list sessions;
     struct pool spare_requests;
     struct task step; /* goes out to close the shard, and comes back when it has */
@@ -81,6 +82,7 @@ typedef void memory_handler(struct rpc_request *request, uint8_t *memory);
 struct request {
     struct session *session;
     uint32_t xid;
+    bool has_overdraft;
     unsigned holding_count;
     struct holding holdings[2];
     struct buffer_claim claim;

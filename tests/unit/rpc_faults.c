@@ -265,6 +265,43 @@ static void a_peer_that_never_reads_is_capped_and_dropped(void **state)
     assert_int_equal(rig->client->last_loss.code, -ECONNRESET);
 }
 
+/* Five connections on each of the server's contexts ask for more than its budget. */
+static void a_stopped_peer_with_many_connections_starves_no_other(void **state)
+{
+    struct rig *const rig = *state;
+    struct ferry_context *const stopped = rig->context;
+    struct rpc_client *clients[5 * RIG_THREADS];
+    struct trial *trials[12 * COUNT_OF(clients)];
+
+    rig->stall_limit_ms = UINT32_MAX;
+    rig_restart(rig);
+    const struct rpc_client_setup setup = rig_client_setup(rig);
+    for (size_t i = 0; i < COUNT_OF(clients); i++) {
+        assert_ok(rig_open_client(rig, &setup));
+        rig_call(rig, (struct shape){0});
+        clients[i] = rig->client;
+        rig->client = NULL;
+    }
+    rig->holds = true;
+    for (size_t i = 0; i < COUNT_OF(trials); i++) {
+        trials[i] = trial_new((struct shape){.bulk_in = MIB});
+        assert_ok(rpc_submit(clients[i % COUNT_OF(clients)], &trials[i]->call));
+    }
+    RIG_AWAIT(rig, rig->held_count == COUNT_OF(trials));
+    assert_ok(ferry_context_new(NULL, &rig->context));
+    rig_release(rig);
+    rig_settle(rig);
+
+    assert_ok(rig_open_client(rig, &setup));
+    rig_call(rig, (struct shape){.bulk_out = MIB, .bulk_in = MIB});
+
+    for (size_t i = 0; i < COUNT_OF(clients); i++)
+        rpc_client_close(clients[i]);
+    ferry_context_free(stopped);
+    for (size_t i = 0; i < COUNT_OF(trials); i++)
+        trial_expect(rig, trials[i], -ECANCELED, "closed");
+}
+
 static void connections_are_limited(void **state)
 {
     struct rig *const rig = *state;
@@ -299,6 +336,7 @@ int main(int argc, char **argv)
         ON_ALL(closing_cancels_every_call),
         RIG_TEST(rdma_falls_back_to_tcp, "tcp"),
         ON_ALL(a_peer_that_never_reads_is_capped_and_dropped),
+        ON_SOFTWARE(a_stopped_peer_with_many_connections_starves_no_other),
         ON_ALL(connections_are_limited),
     };
 
