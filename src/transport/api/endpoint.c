@@ -68,6 +68,8 @@ static void on_connected(void *owner, const uint8_t *greeting, size_t length)
         connection_close(connection->link, status);
         return;
     }
+    if (connection->plan.devices)
+        messages_say_hello(connection);
     connection->state = ENDPOINT_OPEN;
     connection->peer = address_host_text(connection_peer(connection->link));
     connection->connecting = NULL;

@@ -13,8 +13,8 @@
 
 #define ENVELOPE_SIZE 8
 #define WIRE_MESSAGE_SIZE (ENVELOPE_SIZE + FERRY_MAX_MESSAGE)
-/* Two credit notes and a goodbye can be on their way besides the window. */
-#define FREE_MESSAGES 3
+/* An opening, two credit notes and a goodbye can be on their way besides the window. */
+#define FREE_MESSAGES 4
 
 enum message_kind {
     MESSAGE_DATA,
@@ -79,6 +79,8 @@ void endpoint_release_if_done(struct ferry_connection *connection);
 void messages_init(struct ferry_connection *connection);
 void messages_start(struct ferry_connection *connection, uint32_t window);
 void messages_arrive(void *receiver, const uint8_t *data, size_t length, uint32_t invalidated);
+/* On iWARP the side that accepted may not send until it has received. */
+void messages_say_hello(struct ferry_connection *connection);
 void messages_say_goodbye(struct ferry_connection *connection);
 /* Fails the waiting ops with the connection's loss, and tells the handler. */
 void messages_stop(struct ferry_connection *connection);

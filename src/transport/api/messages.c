@@ -40,6 +40,11 @@ static void send_credit_note(struct task *task)
         send_message(connection, MESSAGE_CREDITS, NULL, 0);
 }
 
+void messages_say_hello(struct ferry_connection *connection)
+{
+    send_message(connection, MESSAGE_CREDITS, NULL, 0);
+}
+
 void messages_say_goodbye(struct ferry_connection *connection)
 {
     send_message(connection, MESSAGE_GOODBYE, NULL, 0);
