@@ -1,5 +1,6 @@
 #include "support/peers.h"
 
+#include "base/error.h"
 #include "memory/scatter.h"
 
 #include <poll.h>
@@ -146,8 +147,10 @@ int64_t call_finish(struct call *call, int64_t started)
         call->result = started;
     else
         AWAIT(call->is_done);
-    if (started == 0 && call->result < 0)
+    if (started == 0 && call->result < 0) {
         assert_string_not_equal(ferry_op_error(call->op), "");
+        error_set("%s", ferry_op_error(call->op)); /* for assert_ok() */
+    }
     ferry_op_free(call->op);
     return call->result;
 }
@@ -254,8 +257,6 @@ int peers_set_up(UNUSED void **state)
 
 int peers_tear_down(UNUSED void **state)
 {
-    if (!near.context)
-        return 0;
     near.is_stopped = far.is_stopped = false;
     ferry_listener_close(listener);
     peers_disconnect(&near, near.connection);

@@ -117,7 +117,7 @@ static void a_wild_address_moves_nothing(UNUSED void **state)
  */
 static void the_next_byte_is_out_of_reach(UNUSED void **state)
 {
-    /* rxe does not check a window's bounds: docs/devices.md says so. */
+    /* rxe does not check a window's bounds: docs/adapters.md says so. */
     if (variant_uses("global") ||
         (variant_uses("window") && variant.declares && strncmp(variant.adapter, "rxe", 3) == 0))
         skip();

@@ -512,6 +512,23 @@ static void a_message_can_shut_a_window(UNUSED void **state)
     ops->destroy_key(window);
 }
 
+static void a_window_may_be_destroyed_before_its_bind_leaves(UNUSED void **state)
+{
+    struct key *const window = connect_with_window(KEY_WINDOW_1);
+
+    if (!window)
+        skip();
+    ops->bind(rig.server.qp, window, rig.server.key, (struct iovec){rig.server.memory, 1},
+              ACCESS_REMOTE_WRITE);
+    const struct key stale = *window;
+    ops->destroy_key(window);
+    send_numbered(&rig.server, 0, 0);
+    AWAIT(rig.client.messages == 1);
+    write_and_wait(&stale, 1);
+    expect_reset();
+    assert_int_equal(rig.server.memory[0], BLANK);
+}
+
 int main(int argc, char **argv)
 {
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
@@ -529,6 +546,7 @@ int main(int argc, char **argv)
         TEST(a_type_1_window_opens_and_shuts),
         TEST(a_type_2_window_opens_and_shuts),
         TEST(a_message_can_shut_a_window),
+        TEST(a_window_may_be_destroyed_before_its_bind_leaves),
     };
     static const struct device_ops *const devices[] = {&shm_device, &iwarp_device, &verbs_device};
     int failures = 0;

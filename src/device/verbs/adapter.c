@@ -190,19 +190,19 @@ int adapter_table_visit(struct adapter_table *table,
                         void (*visit)(void *user, const struct adapter *adapter), void *user)
 {
     struct ibv_device **const hardware = ibv_get_device_list(NULL);
-    int status = fail(-ENODEV, "this host has no RDMA adapter");
+    size_t tried = 0;
+    int status = -ENODEV; /* with the line of the last that would not open */
 
-    if (!hardware)
-        return status;
-    for (struct ibv_device **each = hardware; *each; each++) {
+    for (; hardware && hardware[tried]; tried++) {
         struct verbs_adapter *adapter;
 
-        if (adapter_table_find(table, *each, &adapter) < 0)
+        if (adapter_table_find(table, hardware[tried], &adapter) < 0)
             continue;
         status = 0;
         if (visit)
             visit(user, &adapter->base);
     }
-    ibv_free_device_list(hardware);
-    return status;
+    if (hardware)
+        ibv_free_device_list(hardware);
+    return tried > 0 ? status : fail(-ENODEV, "this host has no RDMA adapter");
 }

@@ -119,6 +119,8 @@ void completions_drain(struct verbs_qp *qp)
 {
     if (!qp->cq || (qp->stage != STAGE_CONNECTED && !qp->is_closing))
         return;
-    while (poll_completions(&qp->poller))
-        continue;
+    /* No more than it can hold, or a peer that goes on sending would keep this here. */
+    for (int left = qp->cq->cqe / COMPLETION_BATCH + 2; left > 0; left--)
+        if (!poll_completions(&qp->poller))
+            break;
 }

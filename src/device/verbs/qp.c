@@ -2,7 +2,7 @@
 #include "device/verbs/qp.h"
 
 /* Only traffic shows that a peer has died, so a quiet link is probed this often. */
-#define PROBE_PERIOD (10 * SECOND)
+#define PROBE_PERIOD (30 * SECOND)
 /* siw can overlook the first frame on a connection that it accepts, until another follows. */
 #define FIRST_PROBE (50 * MILLISECOND)
 /*
