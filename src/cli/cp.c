@@ -105,8 +105,7 @@ static void copy_sources(const struct operands *sources, struct operand *destina
 {
     struct place *const place = &destination->place;
     struct file folder;
-    const int result = place->is_standard_stream ? cause_from_code(-ENOTDIR)
-                                                 : at(place)->open(place, O_DIRECTORY, 0, &folder);
+    const int result = at(place)->open(place, O_DIRECTORY, 0, &folder);
 
     place->follows = true;
     if (result == 0) {

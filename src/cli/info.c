@@ -45,9 +45,11 @@ static void print_device(void *user, const struct ferry_device_info *info)
         return;
     }
     printf("strategies: %s\n", info->strategies);
-    printf("%9sa request moves up to %s in %" PRIu32 " pieces; a message holds %s\n", "",
-           size_in_words(info->max_transfer).text, info->max_pieces,
-           size_in_words(info->message_size).text);
+    printf("%9sa message holds %s; a work request moves up to %s", "",
+           size_in_words(info->message_size).text, size_in_words(info->max_transfer).text);
+    if (info->max_pieces < UINT32_MAX)
+        printf(" in %" PRIu32 " pieces", info->max_pieces);
+    putchar('\n');
 }
 
 static uint64_t limit_on(int resource)

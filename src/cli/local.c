@@ -3,7 +3,6 @@
 #include "common.h"
 #include "local_io.h"
 #include "place.h"
-#include "worker.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -116,8 +115,12 @@ static int local_readlink(const struct place *place, char target[FERRY_PATH_MAX]
 }
 
 /* It is used where it stands, even if it is a file: the shell may have opened it to append. */
-static int open_standard_stream(const struct place *place, bool is_input, struct file *file)
+static int open_standard_stream(const struct place *place, int flags, struct file *file)
 {
+    const bool is_input = (flags & O_ACCMODE) == O_RDONLY;
+
+    if (flags & O_DIRECTORY)
+        return cause_from_code(-ENOTDIR);
     *file = (struct file){.place = *place, .is_stream = true};
     file->place.label = is_input ? "standard input" : "standard output";
     file->fd = fcntl(is_input ? STDIN_FILENO : STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
@@ -127,7 +130,7 @@ static int open_standard_stream(const struct place *place, bool is_input, struct
 static int local_open(const struct place *place, int flags, uint32_t mode, struct file *file)
 {
     if (place->is_standard_stream)
-        return open_standard_stream(place, (flags & O_ACCMODE) == O_RDONLY, file);
+        return open_standard_stream(place, flags, file);
     flags = (flags & ~O_SYNC) | O_CLOEXEC | O_NOCTTY;
     int fd = openat(folder_of(place), place->path, flags, mode);
 
@@ -148,19 +151,6 @@ static int local_open(const struct place *place, int flags, uint32_t mode, struc
 static int local_close(struct file *file)
 {
     return checked(file->listing ? closedir(file->listing) : close(file->fd));
-}
-
-static int64_t sync_now(void *argument)
-{
-    const struct file *const file = argument;
-
-    /* The errors are those of a pipe, and of a folder that was opened with O_PATH. */
-    return fsync(file->fd) == 0 || errno == EINVAL || errno == EBADF ? 0 : -errno;
-}
-
-static int local_sync(struct file *file)
-{
-    return cause_from_code((int)worker_call(file->fd, sync_now, file));
 }
 
 static uint64_t local_skip_hole(struct file *file, uint64_t offset)

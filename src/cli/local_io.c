@@ -88,13 +88,18 @@ static int64_t write_by_mapping(void *argument)
     return moved == (ssize_t)transfer->length ? moved : move_all(argument);
 }
 
-void local_expect_size(struct file *file, uint64_t size)
+static bool is_on_tmpfs(const struct file *file)
 {
     struct statfs system;
+
+    return fstatfs(file->fd, &system) == 0 && system.f_type == TMPFS_MAGIC;
+}
+
+void local_expect_size(struct file *file, uint64_t size)
+{
     cpu_set_t cpus;
 
-    file->has_two_ways = size >= TWO_WAY_THRESHOLD && fstatfs(file->fd, &system) == 0 &&
-                         system.f_type == TMPFS_MAGIC &&
+    file->has_two_ways = size >= TWO_WAY_THRESHOLD && is_on_tmpfs(file) &&
                          sched_getaffinity(0, sizeof cpus, &cpus) == 0 && CPU_COUNT(&cpus) > 1 &&
                          ftruncate(file->fd, (off_t)size) == 0;
 }
@@ -130,4 +135,19 @@ int64_t local_read(struct file *file, void *buffer, size_t length, uint64_t offs
 int64_t local_write(struct file *file, const void *buffer, size_t length, uint64_t offset)
 {
     return move((struct transfer){file, true, (void *)buffer, length, offset});
+}
+
+static int64_t sync_now(void *argument)
+{
+    const struct file *const file = argument;
+
+    /* The errors are those of a pipe, and of a folder that was opened with O_PATH. */
+    return fsync(file->fd) == 0 || errno == EINVAL || errno == EBADF ? 0 : -errno;
+}
+
+int local_sync(struct file *file)
+{
+    if (is_on_tmpfs(file)) /* where there is nothing to wait for */
+        return 0;
+    return cause_from_code((int)worker_call(file->fd, sync_now, file));
 }

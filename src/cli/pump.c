@@ -10,6 +10,8 @@
 #include <string.h>
 
 #define MOST_LANES 8
+/* Committing a whole large file at its end could take a server longer than the timeout. */
+#define COMMIT_INTERVAL (512 * MIB)
 #define HOLE_SIZE (4 * KIB)
 
 /* Each lane is a fiber with a buffer. It claims the next chunk, reads it and writes it. */
@@ -22,6 +24,8 @@ struct pump {
     uint64_t written; /* where the furthest write ended */
     uint64_t end;     /* moves down when a read meets the end of the file */
     uint64_t counted;
+    uint64_t uncommitted; /* bytes written since the last commit began */
+    struct slots committer;
     int error;
     struct group lanes; /* all but the first */
     char *new_buffer;   /* for the lane that is starting */
@@ -42,7 +46,7 @@ bool pump_is_one_write(const struct file *source)
 static void give_up(struct pump *pump, const char *action, const struct file *file, int code)
 {
     if (pump->error == 0)
-        pump->error = cannot(action, &file->place, code);
+        pump->error = code == -ENOTRECOVERABLE ? code : cannot(action, &file->place, code);
     queue_wake_all(&pump->turns);
 }
 
@@ -60,6 +64,22 @@ static void write_range(struct pump *pump, const char *bytes, size_t length, uin
     if (result < 0)
         give_up(pump, "write", pump->sink, (int)result);
     pump->written = larger(pump->written, offset + length);
+    pump->uncommitted += length;
+}
+
+/* The other lanes go on meanwhile, until the next commit is due as well. */
+static void commit_if_due(struct pump *pump)
+{
+    if (!pump->sink->remote || pump->uncommitted < COMMIT_INTERVAL)
+        return;
+    slots_take(&pump->committer);
+    if (pump->uncommitted >= COMMIT_INTERVAL && pump->error == 0) {
+        pump->uncommitted = 0;
+        const int result = on(pump->sink)->sync(pump->sink);
+        if (result < 0)
+            give_up(pump, "write", pump->sink, result);
+    }
+    slots_give(&pump->committer);
 }
 
 static bool is_zero(const char *bytes, size_t length)
@@ -160,6 +180,7 @@ static void run_lane(struct pump *pump, char *buffer)
         if (pump->claimed < pump->end && (offset > 0 || !pump->source->is_stream))
             add_lane(pump);
         move_chunk(pump, buffer, length, offset);
+        commit_if_due(pump);
     }
     buffer_give(buffer, pump->chunk_size);
 }
@@ -181,6 +202,7 @@ int64_t pump(struct file *source, struct file *sink)
     struct pump state = {
         .source = source,
         .sink = sink,
+        .committer.free = 1,
         .chunk_size = is_small ? SMALL_BUFFER_SIZE : LARGE_BUFFER_SIZE,
         .keeps_holes = has_holes(source) && !sink->is_stream,
         .end = source->is_stream ? INT64_MAX : smaller(source->stat.size, INT64_MAX),

@@ -8,6 +8,7 @@ bool pump_is_one_write(const struct file *source);
 
 /*
  * Copies all of `source` to `sink`, which is a stream or empty, and counts it as progress.
- * Holes stay holes. Returns the number of bytes, and reports its own failure.
+ * Holes stay holes. Returns the number of bytes. It reports its own failure, except for
+ * -ENOTRECOVERABLE, after which the caller may want to try again.
  */
 int64_t pump(struct file *source, struct file *sink);

@@ -6,7 +6,7 @@
 /* How to reach a server, as the global options say. */
 struct ferry_options remote_options(void);
 /* Asks for room for this many calls in flight on each connection that is made from now on. */
-void remote_set_depth(uint32_t depth);
+void remote_set_depth(uint32_t calls);
 
 /*
  * The volume for the server of `text`, a sound URL, connecting if this is its first use. A server

@@ -10,6 +10,7 @@
 
 /* Each further one takes a restart of the server. */
 #define MOST_ATTEMPTS 5
+#define LOST_WRITES "the server restarted or failed before it had saved the data; copy it again"
 
 void adopt_owner(struct file *file, const struct ferry_stat *model)
 {
@@ -60,12 +61,14 @@ static int fill(struct replacement *replacement, struct file *sink)
     if (replacement->owner)
         adopt_owner(sink, replacement->owner);
     const int64_t bytes = pump(replacement->source, sink);
-    if (bytes < 0)
+    if (bytes < 0 && bytes != -ENOTRECOVERABLE)
         return (int)bytes;
-    replacement->bytes = (uint64_t)bytes;
-    int result = on(sink)->sync(sink);
+    replacement->bytes = bytes < 0 ? 0 : (uint64_t)bytes;
+    int result = bytes < 0 ? (int)bytes : on(sink)->sync(sink);
     if (result == -ENOTRECOVERABLE && replacement->may_try_again)
         return result;
+    if (result == -ENOTRECOVERABLE)
+        cause_set(result, LOST_WRITES);
     if (result < 0)
         return cannot("write", replacement->target, result);
     if (replacement->keeps_times && (result = on(sink)->change_open(sink, &times)) < 0)

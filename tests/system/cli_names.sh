@@ -21,6 +21,23 @@ for name in "${names[@]}"; do
 done
 expect_equal "$(ferry ls $url/tree)" "$(ls tree)"
 
+# Seeded random names make the round trip, and can each be reached by what --json says of them.
+RANDOM=1
+mkdir random
+for _ in {1..40}; do
+    name=
+    for _ in {1..6}; do printf -v name '%s\\x%02x' "$name" $((RANDOM % 255 + 1)); done
+    printf -v name %b "$name"
+    echo x >"random/${name//\//_}"
+done
+ferry cp -qr random $url/
+expect_same random export/random
+mapfile -t escaped < <(ferry ls -a --json $url/random |
+    jq -r --arg folder $url/random/ '.[] | $folder + (.name_escaped // (.name | @uri))')
+expect_equal "${#escaped[@]}" 40
+ferry rm "${escaped[@]}"
+ferry rm -d $url/random
+
 for same in 'NFS://LocalHost//tree///with%20space' 'nfs://[::1]/tree/with space' \
     '[::1]:/tree/with space' 'nfs://127.0.0.1:20049/tree/./with%20space?version=3'; do
     expect_equal "$(ferry cat "$same")" 'with space'
