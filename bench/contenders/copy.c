@@ -1,0 +1,68 @@
+/* One whole command that copies READ_FILE to tmpfs: `nfs-cp` if that is the method, or `ferry cp`.
+ */
+#include "harness/files.h"
+#include "harness/pattern.h"
+#include "harness/trial.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static void run(const char *const *command)
+{
+    posix_spawn_file_actions_t actions;
+    pid_t child;
+    int status;
+
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
+
+    const int error = posix_spawnp(&child, command[0], &actions, NULL, (char **)command, environ);
+
+    posix_spawn_file_actions_destroy(&actions);
+    if (error != 0)
+        trial_fail("cannot run %s: %s", command[0], strerror(error));
+    if (waitpid(child, &status, 0) < 0 || status != 0)
+        trial_fail("%s failed", command[0]);
+}
+
+int main(void)
+{
+    char source[PATH_MAX];
+    char name[128] = "ferry cp";
+
+    trial_begin();
+    if (trial.shape.size != READ_FILE_SIZE)
+        trial_fail("the size of the copy is fixed");
+
+    const bool is_peer = strcmp(trial.method, "nfs-cp") == 0;
+    const struct file_server server = trial_file_server(is_peer ? "GANESHA" : "FERRY");
+
+    files_provide(READ_FILE, READ_FILE_SIZE);
+    snprintf(source, sizeof source, "%s/%s", server.url, READ_FILE);
+
+    const char *const copy = files_path("BENCH_TMPFS", "copy.bin");
+
+    unlink(copy);
+
+    struct stopwatch watch = stopwatch_start(server.process);
+
+    if (is_peer)
+        run((const char *[]){"nfs-cp", source, copy, NULL});
+    else
+        run((const char *[]){trial_setting("BENCH_FERRY"), "cp", "--quiet", "--device",
+                             trial.device, "--registration",
+                             trial.method[0] ? trial.method : "auto", source, copy, NULL});
+    stopwatch_stop(&watch);
+
+    if (!pattern_matches(files_map(copy, READ_FILE_SIZE), READ_FILE_SIZE, 0))
+        trial_fail("the copy differs from the original");
+    unlink(copy);
+    if (is_peer)
+        snprintf(name, sizeof name, "Ganesha %s + nfs-cp %s",
+                 trial_setting("BENCH_GANESHA_VERSION"), trial_setting("BENCH_NFS_CP_VERSION"));
+    trial_succeed(&watch, 1, name);
+}
