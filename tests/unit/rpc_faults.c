@@ -335,7 +335,9 @@ int main(int argc, char **argv)
         ON_ALL(a_call_that_kills_connections_is_passed_and_slowed),
         ON_ALL(closing_cancels_every_call),
         RIG_TEST(rdma_falls_back_to_tcp, "tcp"),
-        ON_ALL(a_peer_that_never_reads_is_capped_and_dropped),
+        /* An adapter goes on reading for a client that has stopped. */
+        ON_SOFTWARE(a_peer_that_never_reads_is_capped_and_dropped),
+        RIG_TEST(a_peer_that_never_reads_is_capped_and_dropped, "tcp"),
         ON_SOFTWARE(a_stopped_peer_with_many_connections_starves_no_other),
         ON_ALL(connections_are_limited),
     };
