@@ -65,7 +65,7 @@ static int make_attempt(struct dialling *dialling)
 
     if (status == 0)
         status = device->ops->dial(device, peer, &dialling->plan.source, &link_qp_events, &qp);
-    if (status < 0) {
+    if (status != 0) {
         log_line("%s: %s: %s", all_devices[index]->name, address_host_text(peer).text,
                  ferry_error());
         return status;

@@ -65,7 +65,7 @@ static void handshake(const char *request, const char *reply, size_t length)
 #define GREETING "FRY\x01\0\0\0\x40"
 #define HANDSHAKE(request, reply)                                                     \
     handshake("MPA ID Req Frame" request GREETING, "MPA ID Rep Frame" reply GREETING, \
-              16 + sizeof request - 1 + 8)
+              16 + sizeof(request) - 1 + 8)
 
 static void connect_with_crc(void)
 {

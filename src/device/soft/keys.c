@@ -171,7 +171,7 @@ static int new_key(struct domain *domain, enum key_kind kind, uint32_t room, boo
 {
     struct key_table *const table = takes_names ? soft_domain_of(domain)->table : NULL;
 
-    if (table && table->key_count + RESTING_SLOTS >= table->size) {
+    if (takes_names && table->key_count + RESTING_SLOTS >= table->size) {
         const int status = grow_table(table);
 
         if (status < 0)
@@ -182,7 +182,7 @@ static int new_key(struct domain *domain, enum key_kind kind, uint32_t room, boo
         return fail_no_memory();
     *key = (struct soft_key){
         .key.domain = soft_domain_hold(domain), .table = table, .kind = kind, .room = room};
-    if (table)
+    if (takes_names)
         table->key_count++;
     *made = &key->key;
     return 0;

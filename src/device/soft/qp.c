@@ -71,10 +71,9 @@ static void shut_down(struct soft_qp *qp, int error, enum fault fault)
     qp->state = SOFT_CLOSING;
     error_save(&qp->error, error);
     qp->carrier->disconnect(qp, fault);
-    while (!list_is_empty(&qp->reads))
-        soft_retire(qp, first_work(&qp->reads), -ECONNRESET);
-    while (!list_is_empty(&qp->works))
-        soft_retire(qp, first_work(&qp->works), -ECONNRESET);
+    list_splice(&qp->reads, &qp->works);
+    LIST_EACH (link, &qp->reads)
+        soft_retire(qp, CONTAINER_OF(link, struct work, completion.link), -ECONNRESET);
     while (!list_is_empty(&qp->responses))
         pool_give(&qp->device->responses, LIST_TAKE(&qp->responses, struct response, link));
     loop_defer(qp->device->loop, &qp->finish);

@@ -186,7 +186,7 @@ int ferry_connect(struct ferry_context *context, const char *host, uint16_t port
         status = dial_plan_make(&plan, host, port, &settings);
     if (status == 0)
         status = new_endpoint(context, settings.registration, settings.depth, &made);
-    if (status < 0)
+    if (status != 0)
         return status;
     made->plan = plan;
     launch_connecting(made, connection, op);
@@ -203,7 +203,7 @@ int ferry_accept(struct ferry_context *context, struct ferry_request *request,
 
     if (status == 0)
         status = new_endpoint(context, request->registration, request->depth, &made);
-    if (status < 0) {
+    if (status != 0) {
         ferry_reject(request);
         return status;
     }
