@@ -173,7 +173,7 @@ static void calls_survive_random_cuts_and_aborts(void **state)
         for (int turns = rand_r(&seed) % 6; turns > 0; turns--)
             rig_turn(rig);
         struct trial *const victim = trials[(size_t)rand_r(&seed) % COUNT_OF(trials)];
-        const bool aborts = !victim->is_done;
+        const bool aborts = !victim->is_done && victim->call.exchange->phase != EXCHANGE_ENDING;
         if (round % 2 == 0)
             rig_cut(rig);
         if (aborts)
