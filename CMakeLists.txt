@@ -60,6 +60,6 @@ if(FERRY_TESTS)
     add_subdirectory(tests)
 endif()
 
-if(FERRY_BENCH AND EXISTS ${PROJECT_SOURCE_DIR}/bench)
+if(FERRY_BENCH)
     add_subdirectory(bench)
 endif()

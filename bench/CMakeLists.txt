@@ -39,4 +39,7 @@ endfunction()
 
 add_contender(copy)
 add_contender(ferry_file bench_load ferry)
+add_contender(ferry_transfer bench_load ferry)
 add_peer(libnfs nfsc/libnfs.h nfs)
+add_peer(ucx ucp/api/ucp.h ucp ucs)
+add_peer(libfabric rdma/fabric.h fabric)

@@ -9,22 +9,27 @@
 #define HEAT_SECONDS 0.1
 #define MOST_FINALISTS 3
 #define FINALIST_SHARE 0.7 /* of the best rate in the heats */
-#define FERRY MOST_FINALISTS
+#define ROUNDS_PER_PAIR 2  /* at most, to make up for pairs that are dropped */
 
 struct finalists {
     unsigned count;
     struct entrant entrants[MOST_FINALISTS];
 };
 
-/* A trial of Ferry and one of each finalist, all in one state. */
-struct round {
+/* A trial with a probe on each side of it. */
+struct turn {
+    struct outcome outcome;
     double round_trip;
-    struct outcome outcomes[MOST_FINALISTS + 1];
+    enum state state; /* STATES if it changed */
 };
 
-struct rounds {
+/* The pairs of Ferry and one finalist that ran in one state. */
+struct pairs {
     unsigned count;
-    struct round list[MOST_PAIRS];
+    struct outcome ferry, peer; /* for their names */
+    double ferry_rates[MOST_PAIRS], ferry_cpu[MOST_PAIRS];
+    double peer_rates[MOST_PAIRS], peer_cpu[MOST_PAIRS];
+    double ratios[MOST_PAIRS], round_trips[MOST_PAIRS];
 };
 
 unsigned match_entrants(const struct match *match, struct entrant entrants[MOST_ENTRANTS])
@@ -102,59 +107,86 @@ static struct finalists choose_finalists(const struct match *match, struct resul
     return finalists;
 }
 
-/* Ferry goes first and last by turns. Returns whether the state held throughout. */
-static bool play_round(const struct match *match, const struct finalists *finalists,
-                       bool ferry_first, struct round *round)
+static struct turn take_turn(const struct match *match, const struct entrant *entrant)
 {
-    bool held = true;
+    struct turn turn = {.round_trip = probe_round_trip()};
 
-    round->round_trip = probe_round_trip();
-    for (unsigned turn = 0; turn <= finalists->count; turn++) {
-        const unsigned who = ferry_first ? finalists->count - turn : turn;
-
-        if (who == finalists->count)
-            round->outcomes[FERRY] = match_trial(match, &match->ferry);
-        else
-            round->outcomes[who] = match_trial(match, &finalists->entrants[who]);
-        held &= probe_state(probe_round_trip()) == probe_state(round->round_trip);
-    }
-    return held;
+    turn.outcome = match_trial(match, entrant);
+    turn.state = probe_state(turn.round_trip);
+    if (probe_state(probe_round_trip()) != turn.state)
+        turn.state = STATES;
+    return turn;
 }
 
-static struct outcome median_outcome(const struct rounds *rounds, unsigned who)
+static void add_pair(struct pairs *pairs, const struct turn *ferry, const struct turn *peer)
 {
-    struct outcome outcome = rounds->list[0].outcomes[who];
-    double rates[MOST_PAIRS], cpu[MOST_PAIRS];
+    const unsigned i = pairs->count++;
 
-    for (unsigned i = 0; i < rounds->count; i++) {
-        rates[i] = rounds->list[i].outcomes[who].rate;
-        cpu[i] = rounds->list[i].outcomes[who].cpu_ns;
-        if (rates[i] == 0)
-            return (struct outcome){0};
-    }
-    outcome.rate = median(rates, rounds->count);
-    outcome.cpu_ns = median(cpu, rounds->count);
-    return outcome;
+    pairs->ferry = ferry->outcome;
+    pairs->peer = peer->outcome;
+    pairs->ferry_rates[i] = ferry->outcome.rate;
+    pairs->ferry_cpu[i] = ferry->outcome.cpu_ns;
+    pairs->peer_rates[i] = peer->outcome.rate;
+    pairs->peer_cpu[i] = peer->outcome.cpu_ns;
+    pairs->ratios[i] = ferry->outcome.rate / peer->outcome.rate;
+    pairs->round_trips[i] = ferry->round_trip;
 }
 
-static struct standing summarise(const struct rounds *rounds, const struct finalists *finalists)
+/* Ferry's one turn, first or last, makes a pair with each finalist's. Returns Ferry's outcome. */
+static struct outcome play_round(const struct match *match, const struct finalists *finalists,
+                                 bool ferry_first, struct pairs kept[STATES][MOST_FINALISTS],
+                                 struct result *result)
 {
-    struct standing standing = {.pairs = rounds->count, .ferry = median_outcome(rounds, FERRY)};
-    double values[MOST_PAIRS];
+    struct turn ferry, others[MOST_FINALISTS];
 
-    for (unsigned i = 0; i < rounds->count; i++)
-        values[i] = rounds->list[i].round_trip;
-    standing.round_trip = median(values, rounds->count);
-    for (unsigned who = 0; who < finalists->count; who++) {
-        const struct outcome peer = median_outcome(rounds, who);
+    if (ferry_first)
+        ferry = take_turn(match, &match->ferry);
+    for (unsigned i = 0; i < finalists->count; i++)
+        others[i] = take_turn(match, &finalists->entrants[i]);
+    if (!ferry_first)
+        ferry = take_turn(match, &match->ferry);
 
-        if (peer.rate <= standing.peer.rate)
+    for (unsigned i = 0; i < finalists->count; i++)
+        if (others[i].outcome.rate == 0)
+            leave_out(result, &finalists->entrants[i], others[i].outcome.text);
+        else if (ferry.state == STATES || others[i].state != ferry.state)
+            result->dropped++;
+        else if (kept[ferry.state][i].count < match->pairs)
+            add_pair(&kept[ferry.state][i], &ferry, &others[i]);
+    return ferry.outcome;
+}
+
+static bool has_enough(const struct pairs *kept, unsigned finalists, unsigned wanted)
+{
+    for (unsigned i = 0; i < finalists; i++)
+        if (kept[i].count < wanted)
+            return false;
+    return true;
+}
+
+/* Against the finalist with the highest median. */
+static struct standing summarise(struct pairs *kept, const struct finalists *finalists)
+{
+    struct standing standing = {0};
+
+    for (unsigned i = 0; i < finalists->count; i++) {
+        struct pairs *const pairs = &kept[i];
+        const unsigned count = pairs->count;
+
+        if (count == 0 || median(pairs->peer_rates, count) <= standing.peer.rate)
             continue;
-        for (unsigned i = 0; i < rounds->count; i++)
-            values[i] = rounds->list[i].outcomes[FERRY].rate / rounds->list[i].outcomes[who].rate;
-        standing.ratio = median(values, rounds->count);
-        standing.peer = peer;
-        standing.best = finalists->entrants[who];
+        standing = (struct standing){
+            .pairs = count,
+            .round_trip = median(pairs->round_trips, count),
+            .ferry = pairs->ferry,
+            .peer = pairs->peer,
+            .best = finalists->entrants[i],
+            .ratio = median(pairs->ratios, count),
+        };
+        standing.ferry.rate = median(pairs->ferry_rates, count);
+        standing.ferry.cpu_ns = median(pairs->ferry_cpu, count);
+        standing.peer.rate = median(pairs->peer_rates, count);
+        standing.peer.cpu_ns = median(pairs->peer_cpu, count);
     }
     return standing;
 }
@@ -162,36 +194,23 @@ static struct standing summarise(const struct rounds *rounds, const struct final
 struct result match_play(const struct match *match)
 {
     struct result result = {0};
-    struct rounds kept[STATES] = {0};
+    struct pairs kept[STATES][MOST_FINALISTS] = {0};
     const struct finalists finalists = choose_finalists(match, &result);
 
-    /* Up to as many rounds again make up for those that were dropped or ran in the other state. */
-    for (unsigned i = 0; i < 2 * match->pairs; i++) {
-        struct round round = {0};
-        const bool held = play_round(match, &finalists, i % 2 == 0, &round);
-        struct rounds *const rounds = &kept[probe_state(round.round_trip)];
-
-        if (round.outcomes[FERRY].rate == 0) {
-            snprintf(result.problem, sizeof result.problem, "Ferry failed: %s",
-                     round.outcomes[FERRY].text);
+    for (unsigned round = 0; round < ROUNDS_PER_PAIR * match->pairs; round++) {
+        result.alone = play_round(match, &finalists, round % 2 == 0, kept, &result);
+        if (result.alone.rate == 0) {
+            snprintf(result.problem, sizeof result.problem, "Ferry failed: %s", result.alone.text);
             return result;
         }
-        for (unsigned who = 0; who < finalists.count; who++)
-            if (round.outcomes[who].rate == 0)
-                leave_out(&result, &finalists.entrants[who], round.outcomes[who].text);
-        if (held)
-            rounds->list[rounds->count++] = round;
-        else
-            result.dropped++;
-        if (rounds->count == match->pairs)
+        if (has_enough(kept[NEAR], finalists.count, match->pairs) ||
+            has_enough(kept[FAR], finalists.count, match->pairs))
             break;
     }
-    for (unsigned state = 0; state < STATES; state++)
-        if (kept[state].count > 0)
-            result.states[state] = summarise(&kept[state], &finalists);
-    if (result.states[NEAR].ratio == 0 && result.states[FAR].ratio == 0)
+    for (enum state state = 0; state < STATES; state++)
+        result.states[state] = summarise(kept[state], &finalists);
+    if (result.states[NEAR].pairs + result.states[FAR].pairs == 0)
         snprintf(result.problem, sizeof result.problem, "%s",
-                 kept[NEAR].count + kept[FAR].count > 0 ? "no peer could run"
-                                                        : "the state changed during every pair");
+                 result.dropped > 0 ? "the state changed during every pair" : "no peer could run");
     return result;
 }

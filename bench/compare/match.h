@@ -18,7 +18,7 @@ struct match {
     unsigned pairs;
 };
 
-/* Medians of the pairs that ran in one state. Without a peer, its figures and the ratio are 0. */
+/* Medians of the pairs that ran in one state. */
 struct standing {
     unsigned pairs;
     double round_trip;
@@ -29,9 +29,10 @@ struct standing {
 
 struct result {
     struct standing states[STATES];
-    unsigned dropped;    /* pairs that straddled a change of state */
-    char problem[512];   /* why there is no ratio, or "" */
-    char left_out[1024]; /* the peers that could not run, and why, or "" */
+    struct outcome alone; /* Ferry's latest trial, to show if there is no pair */
+    unsigned dropped;     /* pairs that straddled a change of state */
+    char problem[512];    /* why there is no ratio, or "" */
+    char left_out[1024];  /* the peers that could not run, and why, or "" */
 };
 
 /* Lists every tuning and method of each peer that does this work, and returns how many. */

@@ -49,7 +49,7 @@ static const char *tuning_of(const struct entrant *entrant)
 
 void report_heading(void)
 {
-    printf("%-22s %11s %11s %7s %12s %9s %9s  %-5s %5s  %s\n", "case", "Ferry", "peer", "ratio",
+    printf("%-22s %11s %11s %7s %12s %9s %9s  %-11s %5s  %s\n", "case", "Ferry", "peer", "ratio",
            "target     ", "Ferry CPU", "peer CPU", "state", "pairs", "best peer");
 }
 
@@ -61,17 +61,12 @@ static void print_standing(const struct match *match, const struct standing *sta
     printf("%-22s", match->name);
     print_rate(match, standing->ferry.rate);
     print_rate(match, standing->peer.rate);
-    if (standing->ratio > 0)
-        printf(" %6.2fx %5gx %-5s", standing->ratio, target,
-               standing->ratio >= target ? "met" : "short");
-    else
-        printf(" %7s %5gx %-5s", "-", target, "");
+    printf(" %6.2fx %5gx %-5s", standing->ratio, target,
+           standing->ratio >= target ? "met" : "short");
     print_time(standing->ferry.cpu_ns);
     print_time(standing->peer.cpu_ns);
-    printf("  %-5s %5u", state_names[state], standing->pairs);
-    if (standing->ratio > 0)
-        printf("  %s, %s", standing->peer.text, standing->best.method);
-    putchar('\n');
+    printf("  %-4s %3.0f ns %5u  %s, %s\n", state_names[state], standing->round_trip,
+           standing->pairs, standing->peer.text, standing->best.method);
 }
 
 void report_row(const struct match *match, const struct result *result)
@@ -79,8 +74,11 @@ void report_row(const struct match *match, const struct result *result)
     for (enum state state = 0; state < STATES; state++)
         if (result->states[state].pairs > 0)
             print_standing(match, &result->states[state], state);
-    if (result->problem[0])
-        printf("%-22s %s\n", match->name, result->problem);
+    if (result->problem[0]) {
+        printf("%-22s", match->name);
+        print_rate(match, result->alone.rate);
+        printf("  no ratio: %s\n", result->problem);
+    }
     if (result->left_out[0])
         printf(INDENT "could not run: %s\n", result->left_out);
 }
@@ -134,7 +132,9 @@ void report_json(const struct match *match, const struct result *result)
     const enum state state = result->states[NEAR].pairs == 0 && has_far ? FAR : NEAR;
     json_object *const object = new_line(match);
 
-    add_standing(object, match, &result->states[state]);
+    add_standing(object, match,
+                 result->problem[0] ? &(struct standing){.ferry = result->alone}
+                                    : &result->states[state]);
     add_figure(object, "target", match->row->targets[match->device]);
     add_text(object, "state", result->states[state].pairs > 0 ? state_names[state] : "");
     json_object_object_add(object, "dropped", json_object_new_uint64(result->dropped));

@@ -38,7 +38,7 @@ int main(void)
     if (trial.shape.size != READ_FILE_SIZE)
         trial_fail("the size of the copy is fixed");
 
-    const bool is_peer = strcmp(trial.method, "nfs-cp") == 0;
+    const bool is_peer = trial_method_is("nfs-cp");
     const struct file_server server = trial_file_server(is_peer ? "GANESHA" : "FERRY");
 
     files_provide(READ_FILE, READ_FILE_SIZE);

@@ -49,7 +49,7 @@ static const char *connect_client(void)
 
     must(url ? nfs_mount(nfs, url->server, url->path) : -1);
     must(nfs_open(nfs, load_file_name(), flags, &file));
-    poll_timeout = strcmp(trial.method, "spin") == 0 ? 0 : -1;
+    poll_timeout = trial_method_is("spin") ? 0 : -1;
     snprintf(name, sizeof name, "Ganesha %s + libnfs %s", trial_setting("BENCH_GANESHA_VERSION"),
              trial_setting("BENCH_LIBNFS_VERSION"));
     return name;

@@ -174,6 +174,22 @@ static void fill_buffers(void)
     }
 }
 
+static void keep_queue_full(void)
+{
+    for (unsigned i = 0; i < trial.shape.depth; i++)
+        start(&slots[i]);
+    while (phase.done < phase.started)
+        contender.progress();
+}
+
+static void repeat_grants(void)
+{
+    do {
+        contender.grant(&slots[0]);
+        phase.done++;
+    } while (is_time_left());
+}
+
 static struct stopwatch run_phase(pid_t server, int64_t duration, uint64_t least, bool checks_all)
 {
     phase = (typeof(phase)){
@@ -186,10 +202,10 @@ static struct stopwatch run_phase(pid_t server, int64_t duration, uint64_t least
     struct stopwatch watch = stopwatch_start(server);
 
     phase.deadline = clock_now() + duration;
-    for (unsigned i = 0; i < trial.shape.depth; i++)
-        start(&slots[i]);
-    while (phase.done < phase.started)
-        contender.progress();
+    if (trial.shape.work == WORK_GRANT)
+        repeat_grants();
+    else
+        keep_queue_full();
     stopwatch_stop(&watch);
     return watch;
 }

@@ -27,14 +27,16 @@ struct contender {
     const char *file_server;
     /* For any other: its server, in a forked process, until that is killed. Transfers come from
        `store`, which has STORE_SIZE bytes. */
-    void (*serve)(char *store);
+    void (*serve)(void *store);
 
     /* Makes the client ready, and returns its name and version. */
     const char *(*connect)(void);
     /* Starts an operation. Its end is reported by load_done(), but not from within this call. */
     void (*start)(struct slot *slot);
     void (*progress)(void);
-    /* Optional, and not timed. Commits what was written. */
+    /* For WORK_GRANT, instead of those two: opens the buffer, makes its key, and closes it. */
+    void (*grant)(const struct slot *slot);
+    /* Optional, and not timed. Commits what was written, or tidies up. */
     void (*finish)(void);
 };
 

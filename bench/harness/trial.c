@@ -6,6 +6,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -48,6 +49,11 @@ void trial_fail(const char *format, ...)
     vsnprintf(outcome.text, sizeof outcome.text, format, arguments);
     va_end(arguments);
     end(&outcome);
+}
+
+bool trial_method_is(const char *method)
+{
+    return strcmp(trial.method, method) == 0;
 }
 
 const char *trial_setting(const char *name)

@@ -6,6 +6,7 @@
 
 #include "base/macros.h"
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdnoreturn.h>
 #include <sys/types.h>
@@ -65,6 +66,7 @@ void trial_begin(void);
 noreturn void trial_succeed(const struct stopwatch *watch, uint64_t operations, const char *name);
 noreturn void trial_fail(const char *format, ...) PRINTF_LIKE(1, 2);
 
+bool trial_method_is(const char *method);
 /* A variable that bench/run sets. */
 const char *trial_setting(const char *name);
 /* Zeroed memory, or the trial fails. */

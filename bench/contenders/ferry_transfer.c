@@ -1,0 +1,180 @@
+/* Ferry's transfer API. Each transfer has a grant of its own, which is revoked before it counts. */
+#include "ferry.h"
+#include "harness/load.h"
+
+#include <errno.h>
+#include <ferry/transfer.h>
+#include <string.h>
+
+#define LOOPBACK "127.0.0.1"
+
+static struct ferry_context *context;
+static struct ferry_connection *connection;
+
+/* For writes, and for messages that have to wait: at most one of each for a slot. */
+static struct ferry_op *spare_ops[2 * MOST_DEPTH];
+static unsigned spare_count;
+
+static void on_spare_done(void *user UNUSED, struct ferry_op *op, int64_t result)
+{
+    must(result);
+    spare_ops[spare_count++] = op;
+}
+
+static struct ferry_op *take_op(void)
+{
+    if (UNLIKELY(spare_count == 0))
+        must(ferry_op_new(context, on_spare_done, NULL, &spare_ops[spare_count++]));
+    return spare_ops[--spare_count];
+}
+
+static void progress(void)
+{
+    must(ferry_poll(context, -1));
+}
+
+/* A slot has one message on its way at a time, so one that must wait can do so in its own place. */
+static void send_for(uint64_t slot, const void *data, size_t length)
+{
+    static char waiting[MOST_DEPTH][FERRY_MAX_MESSAGE];
+    const int status = ferry_try_send(connection, data, length);
+
+    if (UNLIKELY(status == -EAGAIN))
+        must(ferry_send(connection, memcpy(waiting[slot], data, length), length, take_op()));
+    else
+        must(status);
+}
+
+/* The server. */
+
+static void on_request(void *store, struct ferry_connection *from, const void *data, int length)
+{
+    struct request request;
+    struct ferry_descriptor remote;
+
+    must(length);
+    memcpy(&request, data, sizeof request);
+    if (trial.shape.work == WORK_MESSAGE) {
+        send_for(request.slot, data, (size_t)length);
+        return;
+    }
+
+    const struct iovec source = {(char *)store + request.offset, trial.shape.size};
+
+    must(ferry_descriptor_decode(&remote, (const char *)data + sizeof request,
+                                 (size_t)length - sizeof request));
+    must(ferry_write(from, &source, 1, &remote, 0, take_op()));
+    send_for(request.slot, &request, sizeof request);
+}
+
+static void serve(void *store)
+{
+    const struct ferry_listen_options *const options =
+        FERRY_LISTEN_OPTIONS(.address = LOOPBACK, .allow = LOOPBACK, .device = trial.device,
+                             .registration = chosen_strategy(), .depth = chosen_depth());
+    struct ferry_listener *listener;
+    struct ferry_request *request;
+
+    must(ferry_context_new(NULL, &context));
+    must(ferry_listen(context, 0, options, &listener));
+    tell_other_end(&(uint16_t){ferry_listener_port(listener)}, sizeof(uint16_t));
+    must(ferry_listener_next(listener, &request, NULL));
+    must(ferry_accept(context, request, &connection, NULL));
+    ferry_set_message_handler(connection, on_request, store);
+    for (;;)
+        progress();
+}
+
+/* The client. */
+
+static struct transfer {
+    struct ferry_grant *grant;
+    struct ferry_op *granting, *revoking;
+} transfers[MOST_DEPTH];
+
+static void on_granted(void *user, struct ferry_op *op UNUSED, int64_t result)
+{
+    const struct slot *const slot = user;
+    struct ferry_descriptor descriptor;
+    struct {
+        struct request request;
+        char descriptor[FERRY_MAX_DESCRIPTOR];
+    } message;
+
+    must(result);
+    message.request = (struct request){.offset = slot->offset, .slot = slot->index};
+    ferry_grant_descriptor(transfers[slot->index].grant, &descriptor);
+
+    const int length =
+        ferry_descriptor_encode(&descriptor, message.descriptor, sizeof message.descriptor);
+
+    must(length);
+    send_for(slot->index, &message, sizeof message.request + (size_t)length);
+}
+
+static void on_reply(void *user UNUSED, struct ferry_connection *from UNUSED, const void *data,
+                     int length)
+{
+    struct request request;
+
+    must(length);
+    if (trial.shape.work == WORK_MESSAGE) {
+        load_replied(data, (size_t)length);
+        return;
+    }
+    memcpy(&request, data, sizeof request);
+    must(ferry_revoke(transfers[request.slot].grant, transfers[request.slot].revoking));
+}
+
+static void on_revoked(void *slot, struct ferry_op *op UNUSED, int64_t result)
+{
+    must(result);
+    load_done(slot);
+}
+
+static const char *connect_client(void)
+{
+    uint16_t port;
+
+    hear_other_end(&port, sizeof port);
+    must(ferry_context_new(NULL, &context));
+    must(ferry_connect(context, LOOPBACK, port, CHOSEN_OPTIONS, &connection, NULL));
+    ferry_set_message_handler(connection, on_reply, NULL);
+    for (unsigned i = 0; i < trial.shape.depth; i++) {
+        must(ferry_op_new(context, on_granted, &slots[i], &transfers[i].granting));
+        must(ferry_op_new(context, on_revoked, &slots[i], &transfers[i].revoking));
+    }
+    return name_and_version();
+}
+
+static void start(struct slot *slot)
+{
+    struct transfer *const transfer = &transfers[slot->index];
+
+    if (trial.shape.work == WORK_MESSAGE)
+        send_for(slot->index, slot->pieces[0].iov_base, trial.shape.size);
+    else
+        must(ferry_grant(connection, slot->pieces, trial.shape.pieces, FERRY_PEER_WRITES,
+                         &transfer->grant, transfer->granting));
+}
+
+static void grant_and_revoke(const struct slot *slot)
+{
+    struct ferry_grant *grant;
+    struct ferry_descriptor descriptor;
+    char bytes[FERRY_MAX_DESCRIPTOR];
+
+    must(
+        ferry_grant(connection, slot->pieces, trial.shape.pieces, FERRY_PEER_WRITES, &grant, NULL));
+    ferry_grant_descriptor(grant, &descriptor);
+    must(ferry_descriptor_encode(&descriptor, bytes, sizeof bytes));
+    must(ferry_revoke(grant, NULL));
+}
+
+const struct contender contender = {
+    .serve = serve,
+    .connect = connect_client,
+    .start = start,
+    .progress = progress,
+    .grant = grant_and_revoke,
+};
