@@ -90,6 +90,27 @@ kill -CONT "$client" 2>/dev/null || true
 expect_end "$client" 0
 expect_same large export/large
 
+# With many files in flight there is still one line, and no litter.
+mkdir export/many
+truncate -s 1T export/many/{1..100}
+start_tree() {
+    background ferry cp -r "$@" $url/many . 2>errors
+    client=$!
+    wait_until has_temporary . -path './many/*'
+}
+start_tree
+kill -INT "$client"
+expect_end "$client" 130
+expect_equal "$(ls -A many)" ""
+start_tree --timeout 1
+kill_server
+expect_client_error "'$url/many"
+expect_equal "$(ls -A many)" ""
+serve_export
+
+# A reader that pauses for longer than the timeout is no failure.
+ferry cat --timeout 1 $url/large | (sleep 1.5 && cmp - large)
+
 # A server that has stopped answering holds up neither a deadline nor an interrupt for long.
 start_download
 kill -STOP "$server_pid"
