@@ -31,7 +31,7 @@ await() {
 
 start_ferry() {
     local log=$1/ferry.log
-    export BENCH_FERRY_{URL,PID,PROBLEM}=
+    export BENCH_FERRY_URL BENCH_FERRY_PID BENCH_FERRY_PROBLEM=''
     start_server "$log" "$BENCH_FERRY" serve "$BENCH_EXPORT" --threads 1 --writable --json \
         --listen 127.0.0.1 --allow 127.0.0.1 --port 0 --tcp-port 0
     if await grep -q '"url"' "$log"; then
@@ -59,7 +59,7 @@ END
 # It listens on every address and registers with rpcbind, so it runs only in private namespaces.
 start_ganesha() {
     local log=$1/ganesha.log program
-    export BENCH_GANESHA_{PID,PROBLEM}= BENCH_GANESHA_URL=nfs://127.0.0.1$BENCH_EXPORT
+    export BENCH_GANESHA_URL=nfs://127.0.0.1$BENCH_EXPORT BENCH_GANESHA_PID BENCH_GANESHA_PROBLEM=''
     if [[ ! ${BENCH_IS_ISOLATED-} ]]; then
         BENCH_GANESHA_PROBLEM="Ganesha needs root, with the right to make namespaces"
         return

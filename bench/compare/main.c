@@ -118,7 +118,6 @@ static void parse_options(int count, char **arguments)
             errx(MISUSE, "see ./dev bench --help");
         }
     }
-    options.names = arguments + optind;
 }
 
 static bool name_selects(const char *name, const struct bench_case *row, enum device device)
@@ -165,7 +164,8 @@ static struct match make_match(const struct bench_case *row, enum device device)
 
 static bool run_alone(const struct match *match, const struct entrant *entrant)
 {
-    const struct outcome outcome = match_trial(match, entrant);
+    const struct outcome outcome =
+        launch(entrant, &match->shape, device_names[match->device], match->seconds);
 
     report_trial(match, entrant, &outcome, options.json);
     return outcome.rate > 0;
@@ -235,6 +235,7 @@ int main(int count, char **arguments)
 
     setlinebuf(stdout);
     parse_options(count, arguments);
+    options.names = arguments + optind;
     for (char **name = options.names; *name; name++)
         check_name(*name);
     if (options.mode == COMPARE && !options.asks_needs) {

@@ -48,11 +48,6 @@ unsigned match_entrants(const struct match *match, struct entrant entrants[MOST_
     return count;
 }
 
-struct outcome match_trial(const struct match *match, const struct entrant *entrant)
-{
-    return launch(entrant, &match->shape, device_names[match->device], match->seconds);
-}
-
 static void leave_out(struct result *result, const struct entrant *peer, const char *why)
 {
     const size_t used = strlen(result->left_out);
@@ -62,22 +57,42 @@ static void leave_out(struct result *result, const struct entrant *peer, const c
                  used ? "; " : "", peer->program, peer->method, why);
 }
 
-/* A change of state would favour some entrants, so a heat that ends far is run a second time. */
-static double run_heat(const struct match *match, const struct entrant *peer, struct result *result)
+static struct turn take_turn(const struct match *match, const struct entrant *entrant,
+                             double seconds)
 {
-    const char *const device = device_names[match->device];
-    const struct outcome first = launch(peer, &match->shape, device, HEAT_SECONDS);
+    struct turn turn = {.round_trip = probe_round_trip()};
 
-    if (first.rate == 0) {
-        leave_out(result, peer, first.text);
-        return 0;
+    turn.outcome = launch(entrant, &match->shape, device_names[match->device], seconds);
+    turn.state = probe_state(turn.round_trip);
+    if (probe_state(probe_round_trip()) != turn.state)
+        turn.state = STATES;
+    return turn;
+}
+
+/* If only some heats ran near, the others are at a disadvantage, and get a second chance. */
+static void run_heats(const struct match *match, const struct entrant *entrants, unsigned count,
+                      double *rates, struct result *result)
+{
+    bool ran_near[MOST_ENTRANTS], any_ran_near = false;
+
+    for (unsigned i = 0; i < count; i++) {
+        const struct turn heat = take_turn(match, &entrants[i], HEAT_SECONDS);
+
+        rates[i] = heat.outcome.rate;
+        ran_near[i] = heat.state == NEAR;
+        any_ran_near |= ran_near[i];
+        if (rates[i] == 0)
+            leave_out(result, &entrants[i], heat.outcome.text);
     }
-    if (probe_state(probe_round_trip()) == NEAR)
-        return first.rate;
+    for (unsigned i = 0; any_ran_near && i < count; i++) {
+        if (ran_near[i] || rates[i] == 0)
+            continue;
 
-    const double second = launch(peer, &match->shape, device, HEAT_SECONDS).rate;
+        const double again = take_turn(match, &entrants[i], HEAT_SECONDS).outcome.rate;
 
-    return second > first.rate ? second : first.rate;
+        if (again > rates[i])
+            rates[i] = again;
+    }
 }
 
 static struct finalists choose_finalists(const struct match *match, struct result *result)
@@ -89,8 +104,7 @@ static struct finalists choose_finalists(const struct match *match, struct resul
 
     if (count == 1)
         return (struct finalists){1, {entrants[0]}};
-    for (unsigned i = 0; i < count; i++)
-        rates[i] = run_heat(match, &entrants[i], result);
+    run_heats(match, entrants, count, rates, result);
     while (finalists.count < MOST_FINALISTS) {
         unsigned best = 0;
 
@@ -105,17 +119,6 @@ static struct finalists choose_finalists(const struct match *match, struct resul
         rates[best] = 0;
     }
     return finalists;
-}
-
-static struct turn take_turn(const struct match *match, const struct entrant *entrant)
-{
-    struct turn turn = {.round_trip = probe_round_trip()};
-
-    turn.outcome = match_trial(match, entrant);
-    turn.state = probe_state(turn.round_trip);
-    if (probe_state(probe_round_trip()) != turn.state)
-        turn.state = STATES;
-    return turn;
 }
 
 static void add_pair(struct pairs *pairs, const struct turn *ferry, const struct turn *peer)
@@ -140,11 +143,11 @@ static struct outcome play_round(const struct match *match, const struct finalis
     struct turn ferry, others[MOST_FINALISTS];
 
     if (ferry_first)
-        ferry = take_turn(match, &match->ferry);
+        ferry = take_turn(match, &match->ferry, match->seconds);
     for (unsigned i = 0; i < finalists->count; i++)
-        others[i] = take_turn(match, &finalists->entrants[i]);
+        others[i] = take_turn(match, &finalists->entrants[i], match->seconds);
     if (!ferry_first)
-        ferry = take_turn(match, &match->ferry);
+        ferry = take_turn(match, &match->ferry, match->seconds);
 
     for (unsigned i = 0; i < finalists->count; i++)
         if (others[i].outcome.rate == 0)

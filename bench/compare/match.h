@@ -37,5 +37,4 @@ struct result {
 
 /* Lists every tuning and method of each peer that does this work, and returns how many. */
 unsigned match_entrants(const struct match *match, struct entrant entrants[MOST_ENTRANTS]);
-struct outcome match_trial(const struct match *match, const struct entrant *entrant);
 struct result match_play(const struct match *match);

@@ -42,6 +42,8 @@ static const char *tuning_of(const struct entrant *entrant)
 {
     static char text[512];
 
+    if (!entrant->program)
+        return "";
     snprintf(text, sizeof text, "%s%s%s", entrant->method, entrant->environment[0] ? " " : "",
              entrant->environment);
     return text;
@@ -106,7 +108,7 @@ static void add_standing(json_object *object, const struct match *match,
     add_figure(object, "ratio", standing->ratio);
     add_figure(object, "ferry_cpu_ns", standing->ferry.cpu_ns);
     add_figure(object, "peer_cpu_ns", standing->peer.cpu_ns);
-    add_text(object, "peer_tuning", standing->ratio > 0 ? tuning_of(&standing->best) : "");
+    add_text(object, "peer_tuning", tuning_of(&standing->best));
     add_figure(object, "round_trip_ns", standing->round_trip);
     json_object_object_add(object, "pairs", json_object_new_uint64(standing->pairs));
 }
