@@ -37,6 +37,7 @@ enum device_feature {
     DEVICE_OPEN_SINKS = 1 << 8,        /* a read's sink needs ACCESS_REMOTE_WRITE, as on iWARP */
     DEVICE_LINGERING_SOURCES = 1 << 9, /* it may go on sending from pages whose key is gone */
     DEVICE_LOOSE_WINDOWS = 1 << 10, /* a window opens all of the key under it, whatever its range */
+    DEVICE_GPU_MEMORY = 1 << 11,    /* `pin_gpu`; only with DEVICE_PINS */
 };
 
 struct device_limits {
@@ -81,6 +82,13 @@ struct key {
     struct domain *domain;
     uint32_t remote; /* never 0 while it has remote rights */
     uint64_t address;
+};
+
+/* GPU memory, by its own addresses. */
+struct gpu_range {
+    struct iovec range;
+    int fd;          /* a dma-buf that holds it, or -1 to pin it as peer memory */
+    uint64_t offset; /* within the dma-buf */
 };
 
 enum work_kind {
@@ -234,6 +242,9 @@ struct device_ops {
     /* Fails with -ENOMEM at the limit on locked memory, and -EFAULT if the pages forbid `access`.
        A key with no remote rights may be made, used and destroyed by any thread. */
     int (*pin)(struct domain *domain, struct iovec range, unsigned access, struct key **key);
+    /* The same for GPU memory. Works name its first byte by `*alias`. It takes no ACCESS_BIND. */
+    int (*pin_gpu)(struct domain *domain, const struct gpu_range *memory, unsigned access,
+                   struct key **key, void **alias);
     /* Any kind but plain. `entries` is how many runs a fast key holds, or pages an FMR key. */
     int (*create_key)(struct domain *domain, enum key_kind kind, uint32_t entries,
                       struct key **key);

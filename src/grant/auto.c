@@ -1,10 +1,6 @@
 /* auto: the quickest strategy that keeps the promise. docs/registration.md has the measurements. */
 #include "grant/strategy.h"
 
-/* Below these average run lengths, copying beats a segment or a piece for each run. */
-#define SHORTEST_DECLARED_RUN (4 * KIB)
-#define SHORTEST_RUN_TO_PIN (256 * KIB)
-
 const struct strategy *auto_direct_strategy(const struct grantor *grantor)
 {
     if (grantor_has(grantor, DEVICE_FAST_KEYS))

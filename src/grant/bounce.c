@@ -25,13 +25,14 @@ static void open_pools(struct grantor *grantor)
     const bool has_windows = uses_windows(grantor);
     const bool has_open_sinks = grantor_has(grantor, DEVICE_OPEN_SINKS);
     struct pinner *const pinner = &grantor->pinner;
+    struct gpus *const gpus = grantor->setup.gpus;
 
-    slot_pool_init(&grantor->grant_slots[false], pinner,
+    slot_pool_init(&grantor->grant_slots[false], pinner, gpus,
                    has_windows ? ACCESS_BIND : ACCESS_REMOTE_READ);
-    slot_pool_init(&grantor->grant_slots[true], pinner,
+    slot_pool_init(&grantor->grant_slots[true], pinner, gpus,
                    has_windows ? ACCESS_BIND | ACCESS_LOCAL_WRITE : ACCESS_REMOTE_WRITE);
-    slot_pool_init(&grantor->local_slots[false], pinner, 0);
-    slot_pool_init(&grantor->local_slots[true], pinner,
+    slot_pool_init(&grantor->local_slots[false], pinner, gpus, 0);
+    slot_pool_init(&grantor->local_slots[true], pinner, gpus,
                    has_open_sinks ? ACCESS_REMOTE_WRITE : ACCESS_LOCAL_WRITE);
 }
 
@@ -69,6 +70,12 @@ static int acquire(struct hold *hold, struct scatter *rest)
     return uses_windows(grantor) ? hold_take_key(hold, &grantor->windows) : 0;
 }
 
+static void bind_slot(struct hold *hold)
+{
+    if (hold->pooled)
+        window_bind(hold, hold->slot->pin);
+}
+
 static void expose(struct hold *hold)
 {
     const struct grant_request *const request = &hold->grant->request;
@@ -76,8 +83,7 @@ static void expose(struct hold *hold)
 
     if (!peer_writes(request) || request->keeps_contents)
         slot_fill(pool_of(hold), hold->slot, &original, original.length);
-    if (hold->pooled)
-        window_bind(hold, hold->slot->pin);
+    bind_slot(hold);
 }
 
 static bool withdraw(struct hold *hold)
@@ -85,21 +91,28 @@ static bool withdraw(struct hold *hold)
     return !hold->pooled || hold_invalidate(hold);
 }
 
+static void give_slot(struct hold *hold)
+{
+    const struct grant *const grant = hold->grant;
+    const bool was_exposed = grant->state == GRANT_REVOKING;
+
+    if (hold->slot)
+        slot_give(pool_of(hold), hold->slot,
+                  !was_exposed || uses_windows(grantor_of(hold)) ||
+                      grant->ending == GRANT_ANSWERED);
+}
+
 static void release(struct hold *hold)
 {
     struct grant *const grant = hold->grant;
-    const bool was_exposed = grant->state == GRANT_REVOKING;
 
-    if (!hold->slot)
-        return;
-    if (was_exposed && peer_writes(&grant->request)) {
+    if (grant->state == GRANT_REVOKING && peer_writes(&grant->request)) {
         const size_t length = min_size(grant->filled, hold->original.length);
 
         slot_empty(pool_of(hold), hold->slot, &hold->original, length);
         grant->filled -= length;
     }
-    slot_give(pool_of(hold), hold->slot,
-              !was_exposed || uses_windows(grantor_of(hold)) || grant->ending == GRANT_ANSWERED);
+    give_slot(hold);
 }
 
 const struct strategy bounce_strategy = {
@@ -115,4 +128,15 @@ const struct strategy bounce_strategy = {
     .withdraw = withdraw,
     .release = release,
     .map_local = local_bounce,
+};
+
+/* For GPU memory: the same slots, but gpu.c does the copying. */
+const struct strategy staged_strategy = {
+    .name = "bounce",
+    .counter = COUNTER_GRANTS_BOUNCE,
+    .acquire = acquire,
+    .expose = bind_slot,
+    .withdraw = withdraw,
+    .settle = staged_settle,
+    .release = give_slot,
 };

@@ -79,7 +79,7 @@ int hold_map_key(struct hold *hold, struct key_pool *pool, struct scatter *rest)
     return 0;
 }
 
-static void release_holds(struct grant *grant)
+void grant_release_holds(struct grant *grant)
 {
     for (uint32_t i = 0; i < grant->count; i++) {
         struct hold *const hold = &grant->holds[i];
@@ -109,7 +109,7 @@ static int add_hold(struct grant *grant, struct scatter *rest)
     return grant->strategy->acquire(hold, rest);
 }
 
-static int acquire_holds(struct grant *grant, const struct strategy *strategy)
+int grant_acquire_holds(struct grant *grant, const struct strategy *strategy)
 {
     struct scatter rest = grant->request.list;
     int status = 0;
@@ -118,11 +118,11 @@ static int acquire_holds(struct grant *grant, const struct strategy *strategy)
     while (status == 0 && rest.length > 0)
         status = add_hold(grant, &rest);
     if (UNLIKELY(status < 0))
-        release_holds(grant);
+        grant_release_holds(grant);
     return status;
 }
 
-static void expose_holds(struct grant *grant)
+void grant_expose_holds(struct grant *grant)
 {
     for (uint32_t i = 0; i < grant->count; i++) {
         struct hold *const hold = &grant->holds[i];
@@ -148,14 +148,16 @@ static const struct strategy *first_choice(struct grantor *grantor,
 /* What a strategy cannot pin or describe is copied, except by one that was asked never to copy. */
 static int try_open(struct grant *grant)
 {
+    if (gpu_holds(grant->grantor->setup.gpus, grant->request.list))
+        return gpu_grant_open(grant);
     const struct strategy *const strategy = first_choice(grant->grantor, &grant->request);
-    int status = acquire_holds(grant, strategy);
+    int status = grant_acquire_holds(grant, strategy);
 
     if (UNLIKELY(status == -ENOBUFS || status == -E2BIG) && strategy != &global_strategy &&
         strategy != &bounce_strategy)
-        status = acquire_holds(grant, &bounce_strategy);
+        status = grant_acquire_holds(grant, &bounce_strategy);
     if (status == 0)
-        expose_holds(grant);
+        grant_expose_holds(grant);
     return status;
 }
 
@@ -172,13 +174,13 @@ int grant_open(struct grantor *grantor, const struct grant_request *request, str
     grant->request = *request;
     grant->state = GRANT_WAITING;
     const int status = list_is_empty(queue) ? try_open(grant) : -EAGAIN;
-    if (UNLIKELY(status < 0 && status != -EAGAIN)) {
+    if (UNLIKELY(status < 0 && status != -EAGAIN && status != -EINPROGRESS)) {
         give_grant(grant);
         return status;
     }
     *opened = grant;
-    if (LIKELY(status == 0))
-        return 0;
+    if (LIKELY(status != -EAGAIN))
+        return status;
     counter_add(&grantor->setup.loop->counters, COUNTER_WAITS, 1);
     list_append(queue, &grant->link);
     grantor_wait(grantor);
@@ -199,6 +201,8 @@ void grants_retry(struct grantor *grantor)
                 break;
             }
             list_remove(&grant->link);
+            if (status == -EINPROGRESS)
+                continue;
             if (status < 0)
                 grant->state = GRANT_FAILED;
             grant->request.events->opened(grant->request.owner, status);
@@ -225,20 +229,28 @@ bool grant_note_invalidated(struct grant *grant, uint32_t key)
 
 static void end_grant(struct grant *grant)
 {
-    release_holds(grant);
+    grant_release_holds(grant);
     grantor_made_room(grant->grantor);
     give_grant(grant);
 }
 
+static bool settle(struct grant *grant)
+{
+    return grant->count == 0 || LIKELY(!grant->strategy->settle) || grant->strategy->settle(grant);
+}
+
+void grant_settled(struct grant *grant, int status)
+{
+    const struct grant_request request = grant->request;
+
+    end_grant(grant);
+    request.events->revoked(request.owner, status);
+}
+
 void hold_died(struct hold *hold)
 {
-    struct grant *const grant = hold->grant;
-
-    if (--grant->living_keys > 0)
-        return;
-    const struct grant_request request = grant->request;
-    end_grant(grant);
-    request.events->revoked(request.owner, 0);
+    if (--hold->grant->living_keys == 0 && settle(hold->grant))
+        grant_settled(hold->grant, 0);
 }
 
 static void discard_key(struct hold *hold)
@@ -283,6 +295,10 @@ bool hold_invalidate(struct hold *hold)
 
 int grant_revoke(struct grant *grant, enum grant_ending ending, size_t filled)
 {
+    if (UNLIKELY(grant->state == GRANT_FILLING)) {
+        grant->state = GRANT_DROPPED;
+        return -EINPROGRESS;
+    }
     if (UNLIKELY(grant->state == GRANT_WAITING))
         list_remove(&grant->link);
     grant->state = GRANT_REVOKING;
@@ -291,7 +307,7 @@ int grant_revoke(struct grant *grant, enum grant_ending ending, size_t filled)
     grant->living_keys = 0;
     for (uint32_t i = 0; i < grant->count && grant->strategy->withdraw; i++)
         grant->living_keys += !grant->strategy->withdraw(&grant->holds[i]);
-    if (grant->living_keys > 0)
+    if (grant->living_keys > 0 || !settle(grant))
         return -EINPROGRESS;
     end_grant(grant);
     return 0;

@@ -96,6 +96,7 @@ int grantor_new(const struct grantor_setup *setup, struct grantor **made)
     grantor->strategy = strategy;
     grantor->pinner.loop = setup->loop;
     grantor->pinner.table = setup->regions;
+    gpu_cache_init(&grantor->gpu_cache, &grantor->pinner);
     list_init(&grantor->spare_grants);
     for (size_t i = 0; i < DIRECTIONS; i++)
         list_init(&grantor->waiting[i]);
@@ -115,6 +116,8 @@ static void leave_adapter(struct grantor *grantor)
     for (size_t i = 0; i < COUNT_OF(strategies); i++)
         if (strategies[i]->destroy)
             strategies[i]->destroy(grantor);
+    gpu_cache_drain(&grantor->gpu_cache);
+    memset(grantor->gpu_distances, 0, sizeof grantor->gpu_distances);
     pinner_clear(&grantor->pinner, !grantor->shares_domain);
     domain->ops->close_domain(domain);
     grantor->pinner.domain = NULL;
@@ -131,17 +134,19 @@ void grantor_free(struct grantor *grantor)
 }
 
 /* Any strategy may have to bounce, and bounce slots get windows if those are of type 2. */
-static bool has_only_bound_keys(const struct strategy *strategy, const struct adapter *adapter)
+static bool has_only_bound_keys(const struct grantor *grantor, const struct adapter *adapter)
 {
-    return strategy->has_bound_keys && strategy->has_bound_keys(adapter) &&
-           has_type_2_windows(adapter);
+    const struct strategy *const strategy = grantor->strategy;
+
+    return !grantor->expects_gpus && strategy->has_bound_keys &&
+           strategy->has_bound_keys(adapter) && has_type_2_windows(adapter);
 }
 
 /* In a shared domain, every peer could use a plain key. An iWARP read's sink has one. */
 static bool may_share_domain(const struct grantor *grantor, const struct adapter *adapter)
 {
     return !adapter_has(adapter, DEVICE_OPEN_SINKS) &&
-           (grantor->setup.never_grants || has_only_bound_keys(grantor->strategy, adapter));
+           (grantor->setup.never_grants || has_only_bound_keys(grantor, adapter));
 }
 
 static int join_adapter(struct grantor *grantor, struct adapter *adapter)
@@ -155,6 +160,7 @@ static int join_adapter(struct grantor *grantor, struct adapter *adapter)
                     grantor->strategy->name, names);
     }
     leave_adapter(grantor);
+    grantor->expects_gpus = grantor_expects_gpus(grantor, adapter);
     grantor->shares_domain = may_share_domain(grantor, adapter);
     grantor->pinner.adapter = adapter;
     const int status =
@@ -200,15 +206,27 @@ size_t span_one_run(const struct grantor *grantor, struct scatter list)
         .iov_len;
 }
 
-size_t grantor_reach(const struct grantor *grantor, struct scatter list, uint32_t max_segments)
+static size_t strategy_reach(const struct grantor *grantor, const struct strategy *strategy,
+                             struct scatter list, uint32_t max_segments)
 {
     size_t reach = 0;
 
     for (uint32_t i = 0; i < max_segments && list.length > 0; i++) {
-        const size_t span = grantor->strategy->span(grantor, list);
+        const size_t span = strategy->span(grantor, list);
 
         scatter_advance(&list, span);
         reach += span;
+    }
+    return reach;
+}
+
+size_t grantor_reach(const struct grantor *grantor, struct scatter list, uint32_t max_segments)
+{
+    size_t reach = strategy_reach(grantor, grantor->strategy, list, max_segments);
+
+    if (gpu_holds(grantor->setup.gpus, scatter_slice(list, 0, reach))) {
+        list.length = strategy_reach(grantor, &bounce_strategy, list, max_segments);
+        reach = gpu_reach(grantor, list, max_segments);
     }
     /* It may come to bouncing, and then the whole grant has to be pinned at once. */
     if (grantor_has(grantor, DEVICE_PINS))
@@ -216,10 +234,17 @@ size_t grantor_reach(const struct grantor *grantor, struct scatter list, uint32_
     return reach;
 }
 
+bool grantor_allows_plain_keys(const struct grantor *grantor)
+{
+    return !grantor->shares_domain && !has_only_bound_keys(grantor, grantor->pinner.adapter);
+}
+
+/* Linux 6.12's rxe, whose windows are loose, crashes if a late reply invalidates a revoked one. */
 bool grantor_allows_remote_invalidation(const struct grantor *grantor)
 {
     return grantor_has(grantor, DEVICE_SEND_INVALIDATE) &&
-           has_only_bound_keys(grantor->strategy, grantor->pinner.adapter);
+           !grantor_has(grantor, DEVICE_LOOSE_WINDOWS) &&
+           has_only_bound_keys(grantor, grantor->pinner.adapter);
 }
 
 const char *grantor_strategy_name(const struct grantor *grantor)

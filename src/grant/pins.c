@@ -132,6 +132,7 @@ static int new_pin(struct pinner *pinner, struct iovec range, unsigned access, b
         .range = range,
         .access = access,
         .charge = charge_for(pinner, range, access),
+        .users = 1,
     };
     do
         status = try_pin(pinner, pin);
@@ -150,11 +151,31 @@ int pin_once(struct pinner *pinner, struct iovec range, unsigned access, struct 
     return new_pin(pinner, range, access, false, pin);
 }
 
+int pin_gpu(struct pinner *pinner, const struct gpu_range *memory, unsigned access,
+            struct pin **made)
+{
+    struct pin *const pin = malloc(sizeof *pin);
+
+    if (!pin)
+        return fail_no_memory();
+    *pin =
+        (struct pin){.table = pinner->table, .range = memory->range, .access = access, .users = 1};
+    const int status =
+        pinner->domain->ops->pin_gpu(pinner->domain, memory, access, &pin->key, &pin->alias);
+    if (status < 0) {
+        free(pin);
+        return status;
+    }
+    counter_add(&pinner->loop->counters, COUNTER_REGISTRATIONS, 1);
+    *made = pin;
+    return 0;
+}
+
 void pin_release(struct pin *pin)
 {
-    if (pin->is_cached) {
-        atomic_fetch_sub(&pin->users, 1);
-    } else {
+    const bool is_cached = pin->is_cached; /* then another thread may free it once it is idle */
+
+    if (atomic_fetch_sub(&pin->users, 1) == 1 && !is_cached) {
         destroy_key(pin);
         free(pin);
     }
@@ -162,7 +183,7 @@ void pin_release(struct pin *pin)
 
 static bool covers(const struct pin *pin, const void *address)
 {
-    return pin && (uintptr_t)address - (uintptr_t)pin->range.iov_base < pin->range.iov_len;
+    return pin && pin_length_from(pin, address) > 0;
 }
 
 static bool serves(const struct pin *pin, const void *address, unsigned access)
@@ -194,30 +215,21 @@ static struct pin *use_recent(struct pinner *pinner, const void *address, unsign
     return serves(pin, address, access) && try_use(pin) ? pin : NULL;
 }
 
-static struct iovec slice_holding(const struct ferry_region *region, const void *address,
-                                  size_t size)
-{
-    const size_t offset = (uintptr_t)address - (uintptr_t)region->range.iov_base;
-    const size_t start = offset - offset % size;
-
-    return (struct iovec){(char *)region->range.iov_base + start,
-                          min_size(size, region->range.iov_len - start)};
-}
-
-/* One local pin serves every use, unless the memory is read-only. */
+/* One local pin serves every use, unless the memory is read-only: windows too need it writable. */
 static int new_local_pin(struct pinner *pinner, struct iovec range, struct pin **pin)
 {
     const unsigned bind =
         adapter_has(pinner->adapter, DEVICE_WINDOWS_1 | DEVICE_WINDOWS_2) ? ACCESS_BIND : 0;
     const int status = new_pin(pinner, range, bind | ACCESS_LOCAL_WRITE, true, pin);
 
-    return status == -EFAULT ? new_pin(pinner, range, bind, true, pin) : status;
+    return status == -EFAULT ? new_pin(pinner, range, 0, true, pin) : status;
 }
 
 static int add_pin(struct pinner *pinner, struct ferry_region *region, const void *address,
                    unsigned access, struct pin **made)
 {
-    const struct iovec range = slice_holding(region, address, pinner->adapter->limits.max_region);
+    const struct iovec range =
+        range_slice_holding(region->range, address, pinner->adapter->limits.max_region);
     const bool is_standing = access & REMOTE_RIGHTS;
     const int status = is_standing ? new_pin(pinner, range, access, true, made)
                                    : new_local_pin(pinner, range, made);
@@ -227,7 +239,6 @@ static int add_pin(struct pinner *pinner, struct ferry_region *region, const voi
     struct pin *const pin = *made;
     pin->is_cached = true;
     pin->owner = is_standing ? pinner->loop : NULL;
-    pin->users = 1;
     pin->references = 1;
     list_append(&region->pins, &pin->in_region);
     list_append(&pinner->table->pins, &pin->in_table);

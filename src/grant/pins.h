@@ -15,10 +15,15 @@ struct pin {
     unsigned access;
     size_t charge; /* against the budget */
 
-    /* The rest is for a region's pin. */
+    atomic_int users; /* PIN_DROPPED once a region's key is gone */
+
+    /* For GPU memory. */
+    void *alias; /* by which works name its first byte */
+    struct list in_operation;
+
+    /* For a region's pin. */
     bool is_cached;
     const struct loop *owner; /* of a key with remote rights: only its thread may destroy it */
-    atomic_int users;         /* PIN_DROPPED once the key is gone */
     atomic_uint references;   /* to this structure */
     struct list in_region;
     struct list in_table;
@@ -50,14 +55,17 @@ int pin_once(struct pinner *pinner, struct iovec range, unsigned access, struct 
 int pin_region(struct pinner *pinner, const void *address, unsigned access, struct pin **pin);
 /* Pins the front of `run` by whichever of those applies, and cuts `run` to what is covered. */
 int pin_run(struct pinner *pinner, struct iovec *run, unsigned access, struct pin **pin);
+/* As pin_once(), but it is not counted against the budget, and fails as the device does. */
+int pin_gpu(struct pinner *pinner, const struct gpu_range *memory, unsigned access,
+            struct pin **pin);
 void pin_release(struct pin *pin);
 
 bool pinner_knows(struct pinner *pinner, const void *address);
 
-/* How many bytes the pin covers from `address`, which is inside it. */
+/* How many bytes the pin covers from `address`. */
 static inline size_t pin_length_from(const struct pin *pin, const void *address)
 {
-    return pin->range.iov_len - (size_t)((const char *)address - (const char *)pin->range.iov_base);
+    return range_length_from(pin->range, address);
 }
 
 /* With the table's lock held: drops all of a region's pins, or fails with -EBUSY. */

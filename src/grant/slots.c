@@ -18,13 +18,21 @@ static unsigned class_of(size_t size)
     return size_class;
 }
 
+static void free_slot(struct gpu_job *job, UNUSED int status)
+{
+    struct bounce_slot *const slot = CONTAINER_OF(job, struct bounce_slot, job);
+
+    munmap(slot->pages.range.iov_base, slot->pages.range.iov_len);
+    free(slot);
+}
+
 static void destroy_slot(struct bounce_slot *slot)
 {
-    const struct iovec range = slot->pin->range;
-
     pin_release(slot->pin);
-    munmap(range.iov_base, range.iov_len);
-    free(slot);
+    if (slot->pages.locked_for == NO_GPU)
+        free_slot(&slot->job, 0);
+    else
+        slot_start_copy(slot, &slot->job, GPU_UNLOCK, (struct scatter){0}, free_slot);
 }
 
 void slot_pool_drain(struct slot_pool *pool)
@@ -47,9 +55,10 @@ static void trim(struct timer *timer)
     pool->was_used = false;
 }
 
-void slot_pool_init(struct slot_pool *pool, struct pinner *pinner, unsigned access)
+void slot_pool_init(struct slot_pool *pool, struct pinner *pinner, struct gpus *gpus,
+                    unsigned access)
 {
-    *pool = (struct slot_pool){.pinner = pinner, .access = access};
+    *pool = (struct slot_pool){.pinner = pinner, .gpus = gpus, .access = access};
     for (unsigned i = 0; i < SLOT_CLASSES; i++)
         list_init(&pool->spares[i]);
     timer_init(&pool->trim, trim);
@@ -82,11 +91,14 @@ static int new_slot(struct slot_pool *pool, size_t size, struct bounce_slot **ma
     struct bounce_slot *const slot = malloc(sizeof *slot);
     const int status = slot ? pin_new_memory(pool, size, &slot->pin) : fail_no_memory();
 
-    if (status < 0)
+    if (status < 0) {
         free(slot);
-    else
-        *made = slot;
-    return status;
+        return status;
+    }
+    slot->gpus = pool->gpus;
+    slot->pages = (struct gpu_pages){slot->pin->range, NO_GPU};
+    *made = slot;
+    return 0;
 }
 
 int slot_take(struct slot_pool *pool, size_t size, struct bounce_slot **slot)
@@ -108,12 +120,12 @@ int slot_take(struct slot_pool *pool, size_t size, struct bounce_slot **slot)
 }
 
 /* Spares must not keep another pool from the budget. */
-static bool has_room_for_spare(const struct slot_pool *pool)
+static bool has_room_for_spare(const struct slot_pool *pool, const struct bounce_slot *slot)
 {
     const struct region_table *const table = pool->pinner->table;
 
     return pool->lent + pool->spare < POOL_SIZE + LARGEST_SLOT &&
-           pool->spare < table->pin_budget / 4;
+           (slot->pin->charge == 0 || pool->spare < table->pin_budget / 4);
 }
 
 void slot_give(struct slot_pool *pool, struct bounce_slot *slot, bool is_reusable)
@@ -121,7 +133,7 @@ void slot_give(struct slot_pool *pool, struct bounce_slot *slot, bool is_reusabl
     const size_t size = slot->pin->range.iov_len;
 
     pool->lent -= size;
-    if (!is_reusable || !has_room_for_spare(pool)) {
+    if (!is_reusable || !has_room_for_spare(pool, slot)) {
         destroy_slot(slot);
         return;
     }
@@ -144,4 +156,15 @@ void slot_empty(const struct slot_pool *pool, const struct bounce_slot *slot, st
 {
     scatter_write(list, slot->pin->range.iov_base, length);
     counter_add(&pool->pinner->loop->counters, COUNTER_BYTES_COPIED, length);
+}
+
+void slot_start_copy(struct bounce_slot *slot, struct gpu_job *job, enum gpu_job_kind kind,
+                     struct scatter list, void (*done)(struct gpu_job *job, int status))
+{
+    job->kind = kind;
+    job->list = list;
+    job->host = slot->pages.range.iov_base;
+    job->pages = &slot->pages;
+    job->done = done;
+    gpu_job_start(slot->gpus, job);
 }

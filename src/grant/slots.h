@@ -5,6 +5,7 @@
 #pragma once
 
 #include "grant/pins.h"
+#include "memory/gpu_copy.h"
 
 #define SLOT_CLASSES 9
 #define SMALLEST_SLOT (4 * KIB)
@@ -13,10 +14,17 @@
 struct bounce_slot {
     struct list link;
     struct pin *pin; /* its range is the slot */
+
+    /* For staging GPU memory. */
+    struct gpus *gpus;
+    struct gpu_pages pages;
+    struct gpu_job job;
+    struct grant *grant; /* that waits for the job */
 };
 
 struct slot_pool {
     struct pinner *pinner;
+    struct gpus *gpus;
     unsigned access;
     size_t lent;
     size_t spare;
@@ -25,7 +33,8 @@ struct slot_pool {
     struct timer trim;
 };
 
-void slot_pool_init(struct slot_pool *pool, struct pinner *pinner, unsigned access);
+void slot_pool_init(struct slot_pool *pool, struct pinner *pinner, struct gpus *gpus,
+                    unsigned access);
 void slot_pool_drain(struct slot_pool *pool);
 
 /* Whether a new request should wait for others to give slots back. */
@@ -39,3 +48,6 @@ void slot_fill(const struct slot_pool *pool, const struct bounce_slot *slot, str
                size_t length);
 void slot_empty(const struct slot_pool *pool, const struct bounce_slot *slot, struct scatter *list,
                 size_t length);
+/* Either of those, for a list that holds GPU memory. */
+void slot_start_copy(struct bounce_slot *slot, struct gpu_job *job, enum gpu_job_kind kind,
+                     struct scatter list, void (*done)(struct gpu_job *job, int status));

@@ -8,12 +8,17 @@
 #pragma once
 
 #include "base/error.h"
+#include "grant/gpu_pins.h"
 #include "grant/grantor.h"
 #include "grant/key_pool.h"
 #include "grant/slots.h"
 
 /* The longest segment: well within 32 bits, and within any adapter's largest window. */
 #define MAX_SEGMENT (1024 * MIB)
+
+/* Below these average run lengths, copying beats a segment or a piece for each run. */
+#define SHORTEST_DECLARED_RUN (4 * KIB)
+#define SHORTEST_RUN_TO_PIN (256 * KIB)
 
 struct hold {
     struct grant *grant;
@@ -31,6 +36,8 @@ struct hold {
 
 enum grant_state {
     GRANT_WAITING,
+    GRANT_FILLING, /* from a GPU */
+    GRANT_DROPPED, /* revoked while filling */
     GRANT_FAILED,
     GRANT_OPEN,
     GRANT_REVOKING,
@@ -49,6 +56,12 @@ struct grant {
     uint32_t living_keys; /* while revoking */
     struct hold *holds;
     struct segment *segments;
+
+    /* For GPU memory. */
+    bool needs_flush;
+    uint32_t copies;
+    struct gpu_job flush;
+    struct error failure; /* of the first copy that failed */
 };
 
 struct strategy {
@@ -75,6 +88,8 @@ struct strategy {
     void (*expose)(struct hold *hold);
     /* Optional. Returns false if the key lives on until hold_died(). */
     bool (*withdraw)(struct hold *hold);
+    /* Optional, once every key is withdrawn. Returns false if grant_settled() follows. */
+    bool (*settle)(struct grant *grant);
     /* Optional: runs before the hold's pooled key and pin are given back. */
     void (*release)(struct hold *hold);
 
@@ -89,6 +104,7 @@ extern const struct strategy fmr_strategy;
 extern const struct strategy register_strategy;
 extern const struct strategy bounce_strategy;
 extern const struct strategy global_strategy;
+extern const struct strategy staged_strategy;
 
 /* By whether the peer writes. */
 #define DIRECTIONS 2
@@ -100,6 +116,7 @@ struct grantor {
     struct qp *qp; /* from attach to detach */
     bool is_started;
     bool shares_domain;
+    bool expects_gpus; /* so it may need plain keys, whatever its strategy */
     struct pinner pinner;
 
     struct list spare_grants;
@@ -119,6 +136,9 @@ struct grantor {
     struct task fmr_unmap;
     struct slot_pool grant_slots[DIRECTIONS];
     struct slot_pool local_slots[DIRECTIONS];
+
+    struct gpu_cache gpu_cache;
+    uint8_t gpu_distances[MAX_GPUS]; /* 0 until known */
 };
 
 static inline struct grantor *grantor_of(const struct hold *hold)
@@ -154,6 +174,37 @@ const struct strategy *auto_direct_strategy(const struct grantor *grantor);
 
 int local_pin(struct grantor *grantor, struct local_map *map, struct scatter list);
 int local_bounce(struct grantor *grantor, struct local_map *map, struct scatter list);
+
+/* For GPU memory. */
+
+struct gpu_needs {
+    bool is_grant;
+    bool is_written;
+    bool pins_anew;   /* no cached pin will do */
+    bool shares_keys; /* so what counts is the size of the pieces, and not of this slice */
+};
+
+struct gpu_plan {
+    enum gpu_route route;
+    bool needs_flush;
+};
+
+int gpu_plan(const struct grantor *grantor, struct scatter list, const struct gpu_needs *needs,
+             struct gpu_plan *plan);
+/* How much of a list that staging could cover goes into one grant. */
+size_t gpu_reach(const struct grantor *grantor, struct scatter list, uint32_t max_segments);
+bool grantor_expects_gpus(const struct grantor *grantor, const struct adapter *adapter);
+/* Whether no other peer could use a plain key, and this one will not try to invalidate it. */
+bool grantor_allows_plain_keys(const struct grantor *grantor);
+
+/* Returns 0 if it is open, -EINPROGRESS if it is filling, -EAGAIN, or an error. */
+int gpu_grant_open(struct grant *grant);
+bool staged_settle(struct grant *grant);
+
+int grant_acquire_holds(struct grant *grant, const struct strategy *strategy);
+void grant_expose_holds(struct grant *grant);
+void grant_release_holds(struct grant *grant);
+void grant_settled(struct grant *grant, int status);
 
 /* For the grantor. */
 

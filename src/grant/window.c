@@ -31,8 +31,10 @@ static int acquire(struct hold *hold, struct scatter *rest)
 
     hold->range = scatter_take_run(&ahead, MAX_SEGMENT);
     const int status = pin_run(&grantor->pinner, &hold->range, access, &pin);
+    /* The kernel pins for writing whatever a window may cover, so read-only memory has to bounce.
+     */
     if (status < 0)
-        return status;
+        return status == -EFAULT && !peer_writes(&hold->grant->request) ? -ENOBUFS : status;
     hold->pin = pin;
     scatter_advance(rest, hold->range.iov_len);
     return hold_take_key(hold, &grantor->windows);

@@ -18,6 +18,23 @@ struct scatter {
     size_t length;
 };
 
+/* How many bytes a range holds from `address` on: 0 if that is outside it. */
+static inline size_t range_length_from(struct iovec range, const void *address)
+{
+    const size_t offset = (uintptr_t)address - (uintptr_t)range.iov_base;
+
+    return offset < range.iov_len ? range.iov_len - offset : 0;
+}
+
+/* Cuts a range into slices of `size`, and gives the one that holds `address`. */
+static inline struct iovec range_slice_holding(struct iovec range, const void *address, size_t size)
+{
+    const size_t offset = (uintptr_t)address - (uintptr_t)range.iov_base;
+    const size_t start = offset - offset % size;
+
+    return (struct iovec){(char *)range.iov_base + start, min_size(size, range.iov_len - start)};
+}
+
 static inline struct scatter scatter_of(const struct iovec *pieces, size_t count)
 {
     struct scatter list = {.piece = pieces};

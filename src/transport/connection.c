@@ -69,11 +69,14 @@ int connection_new(struct ferry_context *context, const struct connection_setup 
     const struct grantor_setup grantor_setup = {
         .loop = &context->loop,
         .regions = &context->instance->regions,
+        .gpus = &context->gpus,
         .strategy = setup->registration,
         .depth = setup->depth,
         .fmr_pages = setup->fmr_pages,
         .never_grants = setup->never_grants,
         .on_room = &connection->pump,
+        .on_map_ready = step_filled,
+        .on_unmapped = step_landed,
     };
     const int status = grantor_new(&grantor_setup, &connection->grantor);
     if (status < 0) {
@@ -90,7 +93,7 @@ int connection_new(struct ferry_context *context, const struct connection_setup 
 
 void connection_close(struct connection *connection, int error)
 {
-    if (connection->state == LINK_CLOSED || connection->state == LINK_CLOSING)
+    if (connection->state != LINK_CONNECTING && connection->state != LINK_OPEN)
         return;
     dialling_stop(connection);
     connection->state = LINK_CLOSING;
@@ -166,6 +169,8 @@ static void on_closed(struct qp *qp, int error, const uint8_t *refusal, size_t l
     /* A peer that says why it refuses has been reached, and would say the same on any device. */
     if (connection->dialling && length == 0)
         dialling_continue(connection, error_restore(&connection->error));
+    else if (connection->steps_out > 0)
+        connection->state = LINK_DRAINING;
     else
         report_closed(connection, refusal, length);
 }

@@ -82,7 +82,7 @@ const union address *connection_peer(const struct connection *connection);
 struct transfer {
     /* Set by the caller. The arrays last until `done`. */
     enum work_kind kind;  /* WORK_WRITE_FILE only with DEVICE_FILE_SOURCE */
-    struct scatter local; /* any size and shape; for a file, only its length counts */
+    struct scatter local; /* any size, shape and memory; for a file, only its length counts */
     struct file_range file;
     struct descriptor remote;
     uint64_t remote_offset; /* the range must lie within the descriptor */
@@ -99,10 +99,17 @@ struct transfer {
     struct scatter rest;
     const struct segment *segment; /* where the rest goes */
     uint64_t segment_offset;
+    struct gpu_use *gpu;
+    bool is_held;
     unsigned steps_out;
     int status;
 };
 
 void transfer_start(struct connection *connection, struct transfer *transfer);
+/* The same for an operation that records its GPU route. A held transfer keeps its place in the
+   queue, ahead of later messages, but moves nothing until transfer_release(). */
+void transfer_start_for(struct connection *connection, struct transfer *transfer,
+                        struct gpu_use *gpu, bool is_held);
+void transfer_release(struct transfer *transfer);
 /* Ends it with `error` and its line, unless it is ending already. */
 void transfer_abort(struct transfer *transfer, int error);

@@ -23,8 +23,11 @@ static int set_up(struct ferry_context *context, const struct ferry_context_opti
     if (status == 0)
         status = ferry_op_new(context, NULL, NULL, &context->blocking_op);
     if (status == 0)
+        status = gpus_init(&context->gpus, &context->loop);
+    if (status == 0)
         status = loop_init(&context->loop, !options->never_spin);
     if (status < 0) {
+        gpus_destroy(&context->gpus);
         ferry_op_free(context->blocking_op);
         ferry_instance_free(context->instance);
         return status;
@@ -54,13 +57,19 @@ int ferry_context_new(const struct ferry_context_options *options, struct ferry_
     return status;
 }
 
+static bool is_winding_down(const struct ferry_context *context)
+{
+    return context->closing > 0 || context->gpus.jobs_out > 0;
+}
+
 void ferry_context_free(struct ferry_context *context)
 {
     if (!context)
         return;
     do
-        loop_run(&context->loop, context->closing > 0 ? NEVER : 0);
-    while (context->closing > 0 || loop_has_tasks(&context->loop));
+        loop_run(&context->loop, is_winding_down(context) ? NEVER : 0);
+    while (is_winding_down(context) || loop_has_tasks(&context->loop));
+    gpus_destroy(&context->gpus);
     buffer_pool_destroy(&context->buffers);
     for (unsigned i = 0; i < DEVICE_COUNT; i++)
         if (context->devices[i])

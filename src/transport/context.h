@@ -5,6 +5,7 @@
 #include "base/pool.h"
 #include "device/device.h"
 #include "grant/region.h"
+#include "memory/gpu.h"
 #include "transport/buffers.h"
 
 #include <ferry/ferry.h>
@@ -38,6 +39,7 @@ struct ferry_context {
     struct list completed_ops; /* that wait for ferry_collect() */
     /* Objects that were closed and are still winding down; ferry_context_free() waits for them. */
     unsigned closing;
+    struct gpus gpus;
 };
 
 int context_device(struct ferry_context *context, enum device_index index, struct device **device);

@@ -10,6 +10,7 @@ enum link_state {
     LINK_CONNECTING,
     LINK_OPEN,
     LINK_CLOSING,
+    LINK_DRAINING, /* the queue pair has closed, but steps still wait for a GPU */
 };
 
 struct dialling;
@@ -34,6 +35,7 @@ struct connection {
     uint32_t held_messages;
     struct list file_queue; /* file writes go one at a time, each followed by its reply */
     struct list doomed;     /* transfers that wait for the connection to close */
+    struct list filling;    /* steps that wait for bytes from a GPU, and those behind them */
     unsigned steps_out;
     struct task pump;
     struct error abort_error;
@@ -43,6 +45,7 @@ struct connection {
 struct step {
     struct work work;
     struct transfer *transfer;
+    bool is_filling;
     struct local_map map;
 };
 
@@ -56,6 +59,10 @@ void dialling_routed(struct connection *connection);
 void dialling_stop(struct connection *connection);
 /* The current attempt has failed: makes the next, or fails the connection with all the reasons. */
 void dialling_continue(struct connection *connection, int error);
+
+/* For the grantor, when a GPU has done its part of a step. */
+void step_filled(struct local_map *map, int status);
+void step_landed(struct local_map *map, int status);
 
 void transfers_init(struct connection *connection);
 /* Completes every transfer, once the queue pair has closed. */

@@ -1,10 +1,13 @@
 #include "transport/op.h"
 
+#include <ferry/gpu.h>
+
 static void abort_running(struct ferry_op *op, int error)
 {
     op_abort *const abort = op->abort;
 
     op->abort = NULL;
+    op->resume = NULL;
     timer_stop(&op->deadline);
     task_cancel(&op->step);
     abort(op->state, error);
@@ -46,6 +49,75 @@ static void complete(struct task *task)
     }
 }
 
+/* The first failure, of the work or of a copy, is the result. */
+static void on_copied(struct gpu_use *use, int status)
+{
+    struct ferry_op *const op = CONTAINER_OF(use, struct ferry_op, gpu);
+
+    if (status < 0 && op->gpu_failure.code == 0)
+        error_save(&op->gpu_failure, status);
+    if (op->phase == OP_FINISHED && use->copies == 0)
+        op_finish(op, op->result < 0 ? error_restore(&op->error) : op->result);
+}
+
+static void forget_stream(struct ferry_op *op)
+{
+    if (op->mark)
+        stream_mark_drop(op->mark);
+    op->mark = NULL;
+    op->resume = NULL;
+    op->has_stream = false;
+}
+
+static void leave_stream(struct task *task)
+{
+    struct ferry_op *const op = CONTAINER_OF(task, struct ferry_op, step);
+    void (*const resume)(void *state) = op->resume;
+
+    forget_stream(op);
+    if (op->gpu_failure.code < 0)
+        abort_running(op, error_restore(&op->gpu_failure));
+    else
+        resume(op->state);
+}
+
+static void on_stream_reached(void *owner, int status)
+{
+    struct ferry_op *const op = owner;
+
+    op->mark = NULL;
+    if (status < 0)
+        error_save(&op->gpu_failure, status);
+    if (op->resume)
+        leave_stream(&op->step);
+}
+
+bool op_awaits_stream(struct ferry_op *op, void (*resume)(void *state))
+{
+    if (LIKELY(!op->has_stream))
+        return false;
+    op->resume = resume;
+    if (!op->mark) {
+        op->step.run = leave_stream;
+        loop_defer(&op->context->loop, &op->step);
+    }
+    return true;
+}
+
+int ferry_op_wait_for_stream(struct ferry_op *op, struct CUstream_st *stream)
+{
+    if (!op)
+        return fail(-EINVAL, "a blocking call cannot name a stream: synchronise the stream first");
+    int status = op_begin(op->context, &op);
+    if (status < 0)
+        return status;
+    forget_stream(op);
+    op->gpu_failure.code = 0;
+    status = stream_mark_set(&op->context->gpus, stream, on_stream_reached, op, &op->mark);
+    op->has_stream = status == 0;
+    return status;
+}
+
 int ferry_op_new(struct ferry_context *context, ferry_callback *callback, void *user,
                  struct ferry_op **op)
 {
@@ -53,6 +125,8 @@ int ferry_op_new(struct ferry_context *context, ferry_callback *callback, void *
     if (!*op)
         return fail_no_memory();
     **op = (struct ferry_op){.context = context, .callback = callback, .user = user};
+    (*op)->gpu.copied = on_copied;
+    list_init(&(*op)->gpu.keys);
     task_init(&(*op)->step, complete);
     timer_init(&(*op)->deadline, expire);
     return 0;
@@ -63,6 +137,7 @@ void ferry_op_free(struct ferry_op *op)
     if (!op)
         return;
     task_cancel(&op->step);
+    forget_stream(op);
     piece_store_free(&op->pieces);
     free(op);
 }
@@ -70,13 +145,18 @@ void ferry_op_free(struct ferry_op *op)
 int op_begin(struct ferry_context *context, struct ferry_op **op)
 {
     if (!*op) {
+        const int status = context_check_may_block(context);
+
         *op = context->blocking_op;
-        return context_check_may_block(context);
-    }
-    if (UNLIKELY((*op)->context != context))
+        if (status < 0)
+            return status;
+    } else if (UNLIKELY((*op)->context != context)) {
         return fail(-EINVAL, "the op belongs to another context");
-    if (UNLIKELY((*op)->phase != OP_IDLE))
+    } else if (UNLIKELY((*op)->phase != OP_IDLE)) {
         return fail(-EBUSY, "the op is in use: wait for it, collect it, or take another");
+    }
+    (*op)->gpu.route = GPU_UNUSED;
+    (*op)->gpu.shares_keys = false;
     return 0;
 }
 
@@ -91,6 +171,23 @@ void op_launch(struct ferry_op *op, op_abort *abort, void *state)
         timer_start(&op->context->loop, &op->deadline, timeout_ms * MILLISECOND);
 }
 
+/* Returns false if copies are still under way. */
+static bool finish_with_gpu(struct ferry_op *op)
+{
+    forget_stream(op);
+    gpu_use_drop_keys(&op->gpu);
+    if (op->gpu.copies > 0) {
+        task_cancel(&op->step);
+        return false;
+    }
+    if (op->gpu_failure.code < 0 && op->result >= 0) {
+        op->error = op->gpu_failure;
+        op->result = op->error.code;
+    }
+    op->gpu_failure.code = 0;
+    return true;
+}
+
 void op_finish(struct ferry_op *op, int64_t result)
 {
     op->phase = OP_FINISHED;
@@ -99,6 +196,10 @@ void op_finish(struct ferry_op *op, int64_t result)
     if (UNLIKELY(result < 0))
         error_save(&op->error, (int)result);
     timer_stop(&op->deadline);
+    if (UNLIKELY(op->has_stream || op->gpu.route != GPU_UNUSED || op->gpu_failure.code < 0 ||
+                 !list_is_empty(&op->gpu.keys)) &&
+        !finish_with_gpu(op))
+        return;
     op->step.run = complete;
     loop_defer(&op->context->loop, &op->step);
 }

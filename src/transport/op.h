@@ -3,12 +3,14 @@
  *
  *     status = op_begin(context, &op);         refuse here, or anywhere before op_launch()
  *     op_launch(op, abort, state);             from here on, op_finish() must follow once
- *     ...start the work...
+ *     ...start the work...                     with a caller's buffer, op_awaits_stream() first
  *     return op_conclude(op);
  */
 #pragma once
 
 #include "base/error.h"
+#include "grant/gpu_use.h"
+#include "memory/gpu_stream.h"
 #include "memory/pieces.h"
 #include "transport/context.h"
 
@@ -38,17 +40,29 @@ struct ferry_op {
     struct list link;
     void *output;
     struct piece_store pieces; /* for the operation's copy of the caller's array */
+    struct gpu_use gpu;        /* for its grants, transfers and calls */
+
+    bool has_stream;          /* from ferry_op_wait_for_stream() until it finishes */
+    struct stream_mark *mark; /* until the stream reaches it */
+    void (*resume)(void *state);
     struct error error;
+    struct error gpu_failure; /* of its stream or of a copy; the code is 0 if there is none */
 };
 
 /* Checks that `*op` can be used, or points it at the context's blocking op if it is NULL. */
 int op_begin(struct ferry_context *context, struct ferry_op **op);
 /* `abort` is NULL for work that cannot be hurried, and ends by itself. */
 void op_launch(struct ferry_op *op, op_abort *abort, void *state);
+/*
+ * After op_launch(): whether the work must keep off the buffer until the caller's CUDA stream is
+ * ready. If so, either `resume` or the abort follows, later.
+ */
+bool op_awaits_stream(struct ferry_op *op, void (*resume)(void *state));
 /* Launches an op that only waits in `queue`, by its `link`; an abort takes it out. */
 void op_wait_in(struct ferry_op *op, struct list *queue);
 void op_fail_all(struct list *queue, int error);
-/* A negative result takes the thread's error line along. The callback runs later, from the loop. */
+/* A negative result takes the thread's error line along. The callback runs later, from the loop,
+   and only after the copies that `gpu` counts. */
 void op_finish(struct ferry_op *op, int64_t result);
 /* What the public call returns if its work has succeeded at once, with nothing to send. */
 int64_t op_succeed(struct ferry_op *op, int64_t result);

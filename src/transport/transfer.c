@@ -51,7 +51,7 @@ void connection_send(struct connection *connection, const struct iovec *parts, s
 {
     if (UNLIKELY(connection->state != LINK_OPEN))
         return;
-    if (LIKELY(list_is_empty(&connection->queue)))
+    if (LIKELY(list_is_empty(&connection->queue) && list_is_empty(&connection->filling)))
         send_now(connection, parts, count, invalidate);
     else
         hold_message(connection, scatter_of(parts, count), invalidate);
@@ -102,20 +102,12 @@ void transfer_abort(struct transfer *transfer, int error)
 
 static void pump(struct connection *connection);
 
-static void on_step_done(struct task *task)
+static void end_step(struct step *step)
 {
-    struct step *const step = CONTAINER_OF(task, struct step, work.completion);
     struct transfer *const transfer = step->transfer;
     struct connection *const connection = transfer->connection;
     const int status = step->work.status;
 
-    if (transfer->kind == WORK_WRITE_FILE) {
-        transfer->moved += step->work.moved;
-        if (step->work.moved < step->map.list.length)
-            transfer->rest.length = 0;
-    } else {
-        local_unmap(connection->grantor, &step->map, status == 0);
-    }
     pool_give(&connection->context->steps, step);
     connection->steps_out--;
     transfer->steps_out--;
@@ -125,6 +117,54 @@ static void on_step_done(struct task *task)
         list_remove(&transfer->task.link);
         transfer->connection = NULL;
         transfer->done(transfer, 0);
+    }
+    if (UNLIKELY(connection->state == LINK_DRAINING) && connection->steps_out == 0)
+        link_fail(connection, error_restore(&connection->error));
+    pump(connection);
+}
+
+static void on_step_done(struct task *task)
+{
+    struct step *const step = CONTAINER_OF(task, struct step, work.completion);
+    struct transfer *const transfer = step->transfer;
+
+    if (transfer->kind == WORK_WRITE_FILE) {
+        transfer->moved += step->work.moved;
+        if (step->work.moved < step->map.list.length)
+            transfer->rest.length = 0;
+    } else if (local_unmap(transfer->connection->grantor, &step->map, step->work.status == 0) < 0) {
+        return; /* until step_landed() */
+    }
+    end_step(step);
+}
+
+void step_landed(struct local_map *map, int status)
+{
+    struct step *const step = CONTAINER_OF(map, struct step, map);
+
+    if (status < 0)
+        transfer_abort(step->transfer, status);
+    end_step(step);
+}
+
+void step_filled(struct local_map *map, int status)
+{
+    struct step *step = CONTAINER_OF(map, struct step, map);
+    struct connection *const connection = step->transfer->connection;
+    struct list *const filling = &connection->filling;
+
+    step->is_filling = false;
+    if (status < 0)
+        transfer_abort(step->transfer, status);
+    while (!list_is_empty(filling) &&
+           !LIST_HEAD_OF(filling, struct step, work.completion.link)->is_filling) {
+        step = LIST_TAKE(filling, struct step, work.completion.link);
+        if (connection->state == LINK_OPEN) {
+            connection->qp->ops->post(connection->qp, &step->work);
+        } else {
+            step->work.status = -ECONNRESET;
+            on_step_done(&step->work.completion);
+        }
     }
     pump(connection);
 }
@@ -152,13 +192,16 @@ static int map_step(struct transfer *transfer, struct step *step)
         transfer->rest.length -= part.length;
         return 0;
     }
-    const int status =
-        local_map(transfer->connection->grantor, &step->map, part, transfer->kind == WORK_READ);
-    if (status == 0 && step->map.list.length == transfer->rest.length)
+    const int status = local_map(transfer->connection->grantor, &step->map, part,
+                                 transfer->kind == WORK_READ, transfer->gpu);
+    if (UNLIKELY(status < 0 && status != -EINPROGRESS))
+        return status;
+    step->is_filling = status == -EINPROGRESS;
+    if (step->map.list.length == transfer->rest.length)
         transfer->rest.length = 0;
-    else if (status == 0)
+    else
         scatter_advance(&transfer->rest, step->map.list.length);
-    return status;
+    return 0;
 }
 
 /* Returns false if the transfer has to wait, or has failed. */
@@ -188,7 +231,11 @@ static bool post_step(struct transfer *transfer)
     transfer->steps_out++;
     connection->steps_out++;
     counter_add(&connection->context->loop.counters, COUNTER_WORK_REQUESTS, 1);
-    connection->qp->ops->post(connection->qp, &step->work);
+    if (transfer->kind != WORK_WRITE_FILE &&
+        UNLIKELY(step->is_filling || !list_is_empty(&connection->filling)))
+        list_append(&connection->filling, &step->work.completion.link);
+    else
+        connection->qp->ops->post(connection->qp, &step->work);
     return true;
 }
 
@@ -198,6 +245,8 @@ static bool advance_queue(struct connection *connection)
     struct task *const task = LIST_HEAD_OF(&connection->queue, struct task, link);
 
     if (task->run == free_held_message) {
+        if (!list_is_empty(&connection->filling))
+            return false;
         struct held_message *const message =
             LIST_TAKE(&connection->queue, struct held_message, task.link);
 
@@ -209,7 +258,7 @@ static bool advance_queue(struct connection *connection)
     }
     struct transfer *const transfer = CONTAINER_OF(task, struct transfer, task);
     while (transfer->rest.length > 0)
-        if (connection->steps_out >= MAX_STEPS || !post_step(transfer))
+        if (transfer->is_held || connection->steps_out >= MAX_STEPS || !post_step(transfer))
             return false;
     list_remove(&task->link);
     return true;
@@ -239,7 +288,8 @@ static void run_pump(struct task *task)
     pump(CONTAINER_OF(task, struct connection, pump));
 }
 
-void transfer_start(struct connection *connection, struct transfer *transfer)
+void transfer_start_for(struct connection *connection, struct transfer *transfer,
+                        struct gpu_use *gpu, bool is_held)
 {
     struct list *const queue =
         transfer->kind == WORK_WRITE_FILE ? &connection->file_queue : &connection->queue;
@@ -250,10 +300,12 @@ void transfer_start(struct connection *connection, struct transfer *transfer)
     transfer->rest = transfer->local;
     transfer->segment = transfer->remote.segments;
     transfer->segment_offset = transfer->remote_offset;
+    transfer->gpu = gpu;
+    transfer->is_held = is_held;
     transfer->steps_out = 0;
     transfer->moved = 0;
     transfer->status = 0;
-    if (UNLIKELY(connection->state == LINK_CLOSING)) {
+    if (UNLIKELY(connection->state == LINK_CLOSING || connection->state == LINK_DRAINING)) {
         doom(transfer, -ECONNRESET);
     } else if (UNLIKELY(connection->state != LINK_OPEN || transfer->local.length == 0)) {
         transfer->status = connection->state == LINK_OPEN ? 0 : -ECONNRESET;
@@ -265,11 +317,23 @@ void transfer_start(struct connection *connection, struct transfer *transfer)
     }
 }
 
+void transfer_start(struct connection *connection, struct transfer *transfer)
+{
+    transfer_start_for(connection, transfer, NULL, false);
+}
+
+void transfer_release(struct transfer *transfer)
+{
+    transfer->is_held = false;
+    pump(transfer->connection);
+}
+
 void transfers_init(struct connection *connection)
 {
     list_init(&connection->queue);
     list_init(&connection->file_queue);
     list_init(&connection->doomed);
+    list_init(&connection->filling);
     task_init(&connection->pump, run_pump);
 }
 

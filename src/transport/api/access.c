@@ -33,6 +33,11 @@ static void abort_access(void *state, int error)
     transfer_abort(state, error);
 }
 
+static void resume_access(void *state)
+{
+    transfer_release(state);
+}
+
 static int check_range(const struct ferry_descriptor *remote, uint64_t offset, size_t length)
 {
     const uint64_t size = ferry_descriptor_length(remote);
@@ -76,7 +81,8 @@ static int64_t start_access(struct ferry_connection *connection, enum work_kind 
     access->transfer.done = on_done;
     connection->accesses_out++;
     op_launch(op, abort_access, &access->transfer);
-    transfer_start(connection->link, &access->transfer);
+    transfer_start_for(connection->link, &access->transfer, &op->gpu,
+                       op_awaits_stream(op, resume_access));
     return op_conclude(op);
 }
 

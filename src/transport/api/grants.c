@@ -8,7 +8,8 @@ struct ferry_grant {
     struct ferry_connection *connection;
     struct grant *grant;
     struct ferry_op *op; /* that waits for it to open or to be revoked */
-    size_t length;
+    bool has_failed;     /* to open, with the error that its op keeps */
+    struct grant_request request;
     struct piece_store pieces;
 };
 
@@ -48,7 +49,7 @@ static void on_revoked(void *owner, int status)
     struct ferry_connection *const connection = grant->connection;
 
     if (grant->op)
-        op_finish(grant->op, status);
+        op_finish(grant->op, grant->has_failed ? error_restore(&grant->op->error) : status);
     give_grant(connection, grant);
     connection->revoking--;
     endpoint_release_if_done(connection);
@@ -60,7 +61,8 @@ static bool revoke(struct ferry_grant *grant, struct ferry_op *op)
     struct ferry_connection *const connection = grant->connection;
 
     list_remove(&grant->link);
-    if (LIKELY(!grant->grant || grant_revoke(grant->grant, GRANT_ABANDONED, grant->length) == 0)) {
+    if (LIKELY(!grant->grant ||
+               grant_revoke(grant->grant, GRANT_ABANDONED, grant->request.list.length) == 0)) {
         give_grant(connection, grant);
         return true;
     }
@@ -69,13 +71,18 @@ static bool revoke(struct ferry_grant *grant, struct ferry_op *op)
     return false;
 }
 
-/* A grant that has not opened exposes nothing, so its revoke is done at once. */
+/* Even a grant that has not opened may be busy with the buffer, if that is on a GPU. */
 static void fail_opening(void *state, int error)
 {
     struct ferry_grant *const grant = state;
+    struct ferry_op *const op = grant->op;
 
-    op_finish(grant->op, error);
-    revoke(grant, NULL);
+    if (grant->has_failed)
+        return;
+    grant->has_failed = true;
+    error_save(&op->error, error);
+    if (revoke(grant, op))
+        op_finish(op, error_restore(&op->error));
 }
 
 static void on_opened(void *owner, int status)
@@ -91,27 +98,40 @@ static void on_opened(void *owner, int status)
     grant->op = NULL;
 }
 
-static int open_grant(struct ferry_grant *grant, const struct iovec *pieces, size_t count,
-                      enum ferry_direction direction)
+static int prepare(struct ferry_grant *grant, const struct iovec *pieces, size_t count,
+                   enum ferry_direction direction, struct ferry_op *op)
 {
     static const struct grant_events events = {on_opened, on_revoked};
-    struct grant_request request = {
-        .access = direction == FERRY_PEER_READS ? ACCESS_REMOTE_READ : ACCESS_REMOTE_WRITE,
-        .max_segments = FERRY_MAX_SEGMENTS,
-        .keeps_contents = true,
-        .events = &events,
-        .owner = grant,
-    };
 
     if (UNLIKELY(direction != FERRY_PEER_READS && direction != FERRY_PEER_WRITES))
         return fail(-EINVAL, "a grant has one direction: FERRY_PEER_READS or FERRY_PEER_WRITES");
-    const int status = piece_store_keep(&grant->pieces, pieces, count, &request.list);
+    grant->request = (struct grant_request){
+        .access = direction == FERRY_PEER_READS ? ACCESS_REMOTE_READ : ACCESS_REMOTE_WRITE,
+        .max_segments = FERRY_MAX_SEGMENTS,
+        .keeps_contents = true,
+        .gpu = &op->gpu,
+        .events = &events,
+        .owner = grant,
+    };
     grant->grant = NULL;
     grant->op = NULL;
-    grant->length = request.list.length;
-    if (UNLIKELY(status < 0 || request.list.length == 0))
-        return status;
-    return grant_open(connection_grantor(grant->connection->link), &request, &grant->grant);
+    grant->has_failed = false;
+    return piece_store_keep(&grant->pieces, pieces, count, &grant->request.list);
+}
+
+static int open_grant(struct ferry_grant *grant)
+{
+    if (UNLIKELY(grant->request.list.length == 0))
+        return 0;
+    return grant_open(connection_grantor(grant->connection->link), &grant->request, &grant->grant);
+}
+
+static void open_after_stream(void *state)
+{
+    const int status = open_grant(state);
+
+    if (status != -EINPROGRESS)
+        on_opened(state, status);
 }
 
 int ferry_grant(struct ferry_connection *connection, const struct iovec *pieces, size_t count,
@@ -127,7 +147,9 @@ int ferry_grant(struct ferry_connection *connection, const struct iovec *pieces,
     if (UNLIKELY(!grant))
         return fail_no_memory();
     grant->connection = connection;
-    status = open_grant(grant, pieces, count, direction);
+    status = prepare(grant, pieces, count, direction, op);
+    if (LIKELY(status == 0))
+        status = UNLIKELY(op->has_stream) ? -EINPROGRESS : open_grant(grant);
     if (UNLIKELY(status < 0 && status != -EINPROGRESS)) {
         give_grant(connection, grant);
         return status;
@@ -140,6 +162,7 @@ int ferry_grant(struct ferry_connection *connection, const struct iovec *pieces,
     grant->op = op;
     op->output = opened;
     op_launch(op, fail_opening, grant);
+    op_awaits_stream(op, open_after_stream);
     return (int)op_conclude(op);
 }
 

@@ -50,10 +50,22 @@ void messages_say_goodbye(struct ferry_connection *connection)
     send_message(connection, MESSAGE_GOODBYE, NULL, 0);
 }
 
+static int check_in_host_memory(struct ferry_connection *connection, const void *data,
+                                size_t length)
+{
+    const struct iovec piece = {(void *)data, length};
+
+    if (gpu_holds(&connection->context->gpus, scatter_of(&piece, 1)))
+        return fail(-EINVAL, "a message cannot be in GPU memory: use a grant");
+    return 0;
+}
+
 int ferry_try_send(struct ferry_connection *connection, const void *data, size_t length)
 {
-    const int status = endpoint_check_open(connection);
+    int status = endpoint_check_open(connection);
 
+    if (status == 0)
+        status = check_in_host_memory(connection, data, length);
     if (UNLIKELY(status < 0))
         return status;
     if (UNLIKELY(length > FERRY_MAX_MESSAGE))
@@ -71,6 +83,8 @@ int ferry_send(struct ferry_connection *connection, const void *data, size_t len
 {
     int status = op_begin(connection->context, &op);
 
+    if (status == 0 && UNLIKELY(op->has_stream))
+        status = fail(-EINVAL, "a message cannot wait for a stream: a write before it can");
     if (status == 0)
         status = ferry_try_send(connection, data, length);
     if (status == 0) {
@@ -123,6 +137,8 @@ int ferry_receive(struct ferry_connection *connection, void *data, size_t size, 
     const struct iovec room = {data, size};
     int status = op_begin(connection->context, &op);
 
+    if (status == 0)
+        status = check_in_host_memory(connection, data, size);
     if (status == 0 && connection->unread == 0)
         status = endpoint_check_open(connection);
     if (status < 0)

@@ -1,0 +1,208 @@
+#include "grant/gpu_pins.h"
+
+#include "base/error.h"
+#include "base/log.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+/* An export keeps its memory from being reused even after it is freed, so none stays idle long. */
+#define TRIM_TIME SECOND
+/* The window through which an adapter reaches a GPU may be far smaller than its memory. */
+#define LARGEST_PIN (1024 * MIB)
+
+struct allocation {
+    struct list link;
+    unsigned long long buffer_id;
+    struct gpu_export exported;
+    struct pin *local;
+    bool is_refused;
+    bool was_used;
+};
+
+static struct allocation *allocation_at(struct list *link)
+{
+    return CONTAINER_OF(link, struct allocation, link);
+}
+
+/* Pins that are in use live on: they do not need the descriptor. */
+static void evict(struct gpu_cache *cache, struct allocation *allocation)
+{
+    if (allocation->local)
+        pin_release(allocation->local);
+    if (allocation->exported.fd >= 0)
+        close(allocation->exported.fd);
+    list_remove(&allocation->link);
+    cache->count--;
+    free(allocation);
+}
+
+void gpu_cache_drain(struct gpu_cache *cache)
+{
+    LIST_EACH (link, &cache->entries)
+        evict(cache, allocation_at(link));
+    timer_stop(&cache->trim);
+}
+
+static void trim(struct timer *timer)
+{
+    struct gpu_cache *const cache = CONTAINER_OF(timer, struct gpu_cache, trim);
+
+    LIST_EACH (link, &cache->entries) {
+        struct allocation *const allocation = allocation_at(link);
+
+        if (allocation->was_used)
+            allocation->was_used = false;
+        else
+            evict(cache, allocation);
+    }
+    if (cache->count > 0)
+        timer_start(cache->pinner->loop, timer, TRIM_TIME);
+}
+
+void gpu_cache_init(struct gpu_cache *cache, struct pinner *pinner)
+{
+    *cache = (struct gpu_cache){.pinner = pinner};
+    list_init(&cache->entries);
+    timer_init(&cache->trim, trim);
+}
+
+static struct allocation *add(struct gpu_cache *cache, const struct gpu_place *place,
+                              const void *address)
+{
+    struct loop *const loop = cache->pinner->loop;
+    struct allocation *const allocation = calloc(1, sizeof *allocation);
+
+    if (!allocation || gpu_export(place, address, &allocation->exported) < 0) {
+        log_line("gpu: %s", allocation ? ferry_error() : "out of memory");
+        free(allocation);
+        return NULL;
+    }
+    if (cache->count == MOST_CACHED_ALLOCATIONS)
+        evict(cache, allocation_at(cache->entries.previous));
+    allocation->buffer_id = place->buffer_id;
+    list_prepend(&cache->entries, &allocation->link);
+    cache->count++;
+    counter_add(&loop->counters, COUNTER_GPU_EXPORTS, 1);
+    if (!timer_is_running(&cache->trim))
+        timer_start(loop, &cache->trim, TRIM_TIME);
+    return allocation;
+}
+
+/* An entry for this address with another id is of memory that has been freed since. */
+static struct allocation *look_up(struct gpu_cache *cache, const struct gpu_place *place,
+                                  const void *address)
+{
+    LIST_EACH (link, &cache->entries) {
+        struct allocation *const allocation = allocation_at(link);
+
+        if (range_length_from(allocation->exported.range, address) == 0)
+            continue;
+        if (allocation->buffer_id == place->buffer_id) {
+            list_remove(link);
+            list_prepend(&cache->entries, link);
+            return allocation;
+        }
+        evict(cache, allocation);
+    }
+    return add(cache, place, address);
+}
+
+/* NULL if it cannot be pinned. */
+static struct allocation *use_allocation(struct gpu_cache *cache, const struct gpu_place *place,
+                                         const void *address)
+{
+    struct allocation *const allocation = look_up(cache, place, address);
+
+    if (!allocation)
+        return NULL;
+    allocation->was_used = true;
+    return allocation->is_refused ? NULL : allocation;
+}
+
+static size_t largest_pin(const struct gpu_cache *cache)
+{
+    return min_size(LARGEST_PIN, cache->pinner->adapter->limits.max_region);
+}
+
+/* By dma-buf, else as peer memory. A refusal is remembered, since asking is slow. */
+static int pin_part(struct gpu_cache *cache, struct allocation *allocation, struct iovec range,
+                    unsigned access, struct pin **pin)
+{
+    const struct gpu_export *const exported = &allocation->exported;
+    const size_t origin = round_down((uintptr_t)exported->range.iov_base, (size_t)getpagesize());
+    struct gpu_range part = {range, exported->fd, (uintptr_t)range.iov_base - origin};
+    int status = pin_gpu(cache->pinner, &part, access, pin);
+
+    if (status < 0 && part.fd >= 0) {
+        log_line("gpu: %s", ferry_error());
+        part.fd = -1;
+        status = pin_gpu(cache->pinner, &part, access, pin);
+    }
+    if (status == 0)
+        return 0;
+    log_line("gpu: %s", ferry_error());
+    allocation->is_refused = true;
+    return -ENOBUFS;
+}
+
+static int share(struct pin *pin, struct iovec *run, struct pin **shared)
+{
+    run->iov_len = min_size(run->iov_len, pin_length_from(pin, run->iov_base));
+    pin->users++;
+    *shared = pin;
+    return 0;
+}
+
+int gpu_pin_local(struct gpu_cache *cache, const struct gpu_place *place, struct iovec *run,
+                  struct pin **pin)
+{
+    struct allocation *const allocation = use_allocation(cache, place, run->iov_base);
+
+    if (!allocation)
+        return -ENOBUFS;
+    if (allocation->local && pin_length_from(allocation->local, run->iov_base) == 0) {
+        pin_release(allocation->local);
+        allocation->local = NULL;
+    }
+    const struct iovec part =
+        range_slice_holding(allocation->exported.range, run->iov_base, largest_pin(cache));
+    const int status = allocation->local ? 0
+                                         : pin_part(cache, allocation, part, ACCESS_LOCAL_WRITE,
+                                                    &allocation->local);
+    return status < 0 ? status : share(allocation->local, run, pin);
+}
+
+int gpu_pin_once(struct gpu_cache *cache, const struct gpu_place *place, struct iovec *run,
+                 unsigned access, struct pin **pin)
+{
+    struct allocation *const allocation = use_allocation(cache, place, run->iov_base);
+
+    if (!allocation)
+        return -ENOBUFS;
+    const size_t room = range_length_from(allocation->exported.range, run->iov_base);
+    run->iov_len = min_size(run->iov_len, min_size(room, largest_pin(cache)));
+    return pin_part(cache, allocation, *run, access, pin);
+}
+
+int gpu_pin_shared(struct gpu_cache *cache, const struct gpu_place *place, struct iovec *run,
+                   size_t beyond, unsigned access, struct gpu_use *use, struct pin **pin)
+{
+    struct iovec wide = {run->iov_base, run->iov_len + beyond};
+    struct pin *key;
+
+    LIST_EACH (link, &use->keys) {
+        key = CONTAINER_OF(link, struct pin, in_operation);
+        if (key->key->domain != cache->pinner->domain)
+            continue;
+        if (key->access == access && pin_length_from(key, run->iov_base) > 0)
+            return share(key, run, pin);
+        list_remove(link); /* slices are cut in order, so the rest lie beyond it */
+        pin_release(key);
+    }
+    const int status = gpu_pin_once(cache, place, &wide, access, &key);
+    if (status < 0)
+        return status;
+    list_append(&use->keys, &key->in_operation);
+    return share(key, run, pin);
+}
