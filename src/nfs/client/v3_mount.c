@@ -169,7 +169,7 @@ static void on_probed(struct request *request, int status, UNUSED struct xdr_rea
 {
     if (status == 0)
         ask_for_exports(request);
-    else if (status == -ENOMEM)
+    else if (status == -ENOMEM || status == -ECONNREFUSED) /* rpcbind would only hide the cause */
         request->done(request, status);
     else
         dial(request, RPCBIND_PORT, on_rpcbind_opened, &v3_of(request)->rpcbind);
