@@ -41,7 +41,6 @@ static struct {
     double seconds;
     struct shape shape; /* 0 where the case's own stands */
     const char *strategy;
-    char **names;
 } options = {.pairs = DEFAULT_PAIRS, .seconds = DEFAULT_SECONDS, .strategy = ""};
 
 static double parse_number(const char *option, double least, double most)
@@ -128,12 +127,12 @@ static bool name_selects(const char *name, const struct bench_case *row, enum de
            (!name[length] || strcmp(name + length + 1, device_names[device]) == 0);
 }
 
-static bool is_selected(const struct bench_case *row, enum device device)
+static bool is_selected(char **names, const struct bench_case *row, enum device device)
 {
-    for (char **name = options.names; *name; name++)
+    for (char **name = names; *name; name++)
         if (name_selects(*name, row, device))
             return true;
-    return !options.names[0] && name_selects("", row, device);
+    return !names[0] && name_selects("", row, device);
 }
 
 static void check_name(const char *name)
@@ -235,8 +234,10 @@ int main(int count, char **arguments)
 
     setlinebuf(stdout);
     parse_options(count, arguments);
-    options.names = arguments + optind;
-    for (char **name = options.names; *name; name++)
+
+    char **const names = arguments + optind;
+
+    for (char **name = names; *name; name++)
         check_name(*name);
     if (options.mode == COMPARE && !options.asks_needs) {
         check_cpus();
@@ -245,7 +246,7 @@ int main(int count, char **arguments)
     }
     for (const struct bench_case *row = cases; row->name; row++)
         for (enum device device = 0; device < DEVICES; device++)
-            if (is_selected(row, device)) {
+            if (is_selected(names, row, device)) {
                 const struct match match = make_match(row, device);
 
                 all_ran &= run(&match);
