@@ -6,25 +6,25 @@
 
 #include <fcntl.h>
 #include <limits.h>
-#include <spawn.h>
+#include <signal.h>
 #include <stdio.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 static void run(const char *const *command)
 {
-    posix_spawn_file_actions_t actions;
-    pid_t child;
+    const pid_t child = fork();
     int status;
 
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-
-    const int error = posix_spawnp(&child, command[0], &actions, NULL, (char **)command, environ);
-
-    posix_spawn_file_actions_destroy(&actions);
-    if (error != 0)
-        trial_fail("cannot run %s: %s", command[0], strerror(error));
+    if (child == 0) {
+        /* Left behind by an interrupted run, nfs-cp would dial its dead server for ever. */
+        prctl(PR_SET_PDEATHSIG, SIGTERM);
+        dup2(open("/dev/null", O_WRONLY), STDOUT_FILENO);
+        execvp(command[0], (char **)command);
+    }
+    if (child <= 0)
+        trial_fail("cannot run %s: %m", command[0]);
     if (waitpid(child, &status, 0) < 0 || status != 0)
         trial_fail("%s failed", command[0]);
 }
