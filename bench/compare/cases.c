@@ -24,11 +24,13 @@ const struct bench_case cases[] = {
 #define ON_TCP (1 << IWARP)
 #define ON_SHM (1 << SHM)
 
-#define UCX_TCP "UCX_TLS=tcp UCX_NET_DEVICES=lo"
+/* These transports pin nothing, and hooking mmap would slow the start of every trial. */
+#define UCX_ON(transports) "UCX_MEM_EVENTS=n UCX_TLS=" transports
+#define UCX_TCP UCX_ON("tcp") " UCX_NET_DEVICES=lo"
 #define UCX_LARGE_TCP UCX_TCP " UCX_TCP_TX_SEG_SIZE=256k UCX_TCP_RX_SEG_SIZE=256k"
-#define UCX_POSIX "UCX_TLS=posix,self"
+#define UCX_POSIX UCX_ON("posix,self")
 #define UCX_LARGE_POSIX UCX_POSIX " UCX_POSIX_SEG_SIZE=33k" /* at 66k it delivers wrong bytes */
-#define UCX_SM "UCX_TLS=sm,self"
+#define UCX_SM UCX_ON("sm,self")
 #define UCX_EAGER " UCX_RNDV_THRESH=inf"
 #define FI_TCP "FI_PROVIDER=tcp FI_TCP_IFACE=lo"
 #define FI_SHM "FI_PROVIDER=shm"
@@ -41,7 +43,6 @@ const struct peer peers[] = {
     {"ucx", WORK_TRANSFER, ON_TCP, {"am", "tag", "put"}, UCX_TCP},
     {"ucx", WORK_TRANSFER, ON_TCP, {"am", "tag", "put"}, UCX_LARGE_TCP},
     {"ucx", WORK_TRANSFER, ON_TCP, {"am", "tag"}, UCX_LARGE_TCP UCX_EAGER},
-    {"ucx", WORK_GRANT, ON_TCP, {"put"}, UCX_TCP},
     {"libfabric", WORK_MESSAGE, ON_TCP, {"send"}, FI_TCP},
     {"libfabric", WORK_TRANSFER, ON_TCP, {"send", "write"}, FI_TCP},
 
@@ -51,10 +52,12 @@ const struct peer peers[] = {
     {"ucx", WORK_TRANSFER, ON_SHM, {"am", "tag"}, UCX_POSIX UCX_EAGER},
     {"ucx", WORK_TRANSFER, ON_SHM, {"am", "tag", "put"}, UCX_LARGE_POSIX UCX_EAGER},
     {"ucx", WORK_TRANSFER, ON_SHM, {"am", "tag", "put"}, UCX_SM},
-    {"ucx", WORK_GRANT, ON_TCP | ON_SHM, {"put"}, UCX_POSIX},
-    {"ucx", WORK_GRANT, ON_TCP | ON_SHM, {"put"}, UCX_SM},
     {"libfabric", WORK_MESSAGE, ON_SHM, {"send"}, FI_SHM},
     {"libfabric", WORK_TRANSFER, ON_SHM, {"send", "write"}, FI_SHM},
     {"libfabric", WORK_TRANSFER, ON_SHM, {"send", "write"}, FI_SHM " FI_SHM_DISABLE_CMA=1"},
+
+    {"ucx", WORK_GRANT, ON_TCP | ON_SHM, {"put"}, UCX_TCP},
+    {"ucx", WORK_GRANT, ON_TCP | ON_SHM, {"put"}, UCX_POSIX},
+    {"ucx", WORK_GRANT, ON_TCP | ON_SHM, {"put"}, "UCX_TLS=posix,self"},
     {0},
 };
