@@ -21,11 +21,16 @@ static inline uint64_t larger(uint64_t a, uint64_t b)
     return a > b ? a : b;
 }
 
-/* In seconds, from no fixed point. */
-static inline double now(void)
+static inline double seconds_on(clockid_t clock)
 {
     struct timespec time;
 
-    clock_gettime(CLOCK_MONOTONIC, &time);
+    clock_gettime(clock, &time);
     return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
+}
+
+/* In seconds, from no fixed point. */
+static inline double now(void)
+{
+    return seconds_on(CLOCK_MONOTONIC);
 }

@@ -16,6 +16,9 @@
 /* A smaller read or write takes less time than handing it to a worker. */
 #define WORKER_THRESHOLD (128 * KIB)
 #define TWO_WAY_THRESHOLD (16 * MIB)
+/* The second way takes more CPU, so it pays only where pages are dear, as in a virtual machine
+   whose host has yet to supply them. A write then costs about 2.4 ns a byte, and otherwise 0.3. */
+#define SLOW_SECONDS_PER_BYTE 1e-9
 
 struct transfer {
     struct file *file;
@@ -23,6 +26,7 @@ struct transfer {
     char *buffer;
     size_t length;
     uint64_t offset;
+    bool was_slow;
 };
 
 static ssize_t move_some(const struct transfer *transfer, size_t done)
@@ -88,6 +92,17 @@ static int64_t write_by_mapping(void *argument)
     return moved == (ssize_t)transfer->length ? moved : move_all(argument);
 }
 
+static int64_t write_and_time(void *argument)
+{
+    struct transfer *const transfer = argument;
+    const double start = seconds_on(CLOCK_THREAD_CPUTIME_ID);
+    const int64_t result = move_all(transfer);
+
+    transfer->was_slow = seconds_on(CLOCK_THREAD_CPUTIME_ID) - start >
+                         (double)transfer->length * SLOW_SECONDS_PER_BYTE;
+    return result;
+}
+
 static bool is_on_tmpfs(const struct file *file)
 {
     struct statfs system;
@@ -104,15 +119,17 @@ void local_expect_size(struct file *file, uint64_t size)
                          ftruncate(file->fd, (off_t)size) == 0;
 }
 
-static int64_t move_on_worker(struct transfer *transfer)
+static int64_t write_either_way(struct transfer *transfer)
 {
     struct file *const file = transfer->file;
-    const bool maps = file->has_two_ways && file->queued[true] < file->queued[false];
+    const bool maps = file->is_slow && file->queued[true] < file->queued[false];
 
     file->queued[maps]++;
     const int64_t result =
-        worker_call(file->fd + maps, maps ? write_by_mapping : move_all, transfer);
+        worker_call(file->fd + maps, maps ? write_by_mapping : write_and_time, transfer);
     file->queued[maps]--;
+    if (!maps)
+        file->is_slow = transfer->was_slow;
     return result;
 }
 
@@ -120,21 +137,25 @@ static int64_t move(struct transfer transfer)
 {
     const struct file *const file = transfer.file;
     const bool may_wait = file->is_stream && !S_ISREG(file->stat.mode);
-    const int64_t result = may_wait || transfer.length >= WORKER_THRESHOLD
-                               ? move_on_worker(&transfer)
-                               : move_all(&transfer);
+    int64_t result;
 
+    if (!may_wait && transfer.length < WORKER_THRESHOLD)
+        result = move_all(&transfer);
+    else if (file->has_two_ways)
+        result = write_either_way(&transfer);
+    else
+        result = worker_call(file->fd, move_all, &transfer);
     return result < 0 ? cause_from_code((int)result) : result;
 }
 
 int64_t local_read(struct file *file, void *buffer, size_t length, uint64_t offset)
 {
-    return move((struct transfer){file, false, buffer, length, offset});
+    return move((struct transfer){file, false, buffer, length, offset, false});
 }
 
 int64_t local_write(struct file *file, const void *buffer, size_t length, uint64_t offset)
 {
-    return move((struct transfer){file, true, (void *)buffer, length, offset});
+    return move((struct transfer){file, true, (void *)buffer, length, offset, false});
 }
 
 static int64_t sync_now(void *argument)

@@ -35,6 +35,7 @@ struct file {
     int fd;
     bool has_ended;
     bool has_two_ways;  /* to be written at once; see local_io.c */
+    bool is_slow;       /* the last plain write was, so the second way pays */
     unsigned queued[2]; /* transfers that wait for each */
     DIR *listing;
     long position; /* in the listing, while it is set aside */

@@ -41,7 +41,7 @@ for device in "${devices[@]}"; do
     expect_error 'No space left' "${inside[@]}" ferry cp --device "$device" -r $url/tree small
     expect_nothing_lost
 done
-# With room, a large file on tmpfs is written by two threads, in two ways.
+# With room, a large file on tmpfs may be written by two threads, in two ways.
 "${inside[@]}" mount -o remount,size=64m small
 echo unaligned >>big
 for device in "${devices[@]}"; do
