@@ -57,7 +57,7 @@ struct ferry_options {
     const char *source;   /* the local address, which picks the adapter */
     uint32_t depth;       /* messages or calls in flight on a connection */
     uint32_t connections; /* for a file client */
-    const char *nfs_version; /* for a file client: "auto" or "3" */
+    const char *nfs_version; /* for a file client: "auto", "3" or "4.1" */
 };
 #define FERRY_OPTIONS(...) FERRY_SIZED(ferry_options, __VA_ARGS__)
 

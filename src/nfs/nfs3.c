@@ -106,13 +106,18 @@ void nfs3_put_handle(struct xdr_writer *out, const struct nfs_handle *handle)
     xdr_put_bytes(out, handle->data, handle->length);
 }
 
-void nfs3_get_handle(struct xdr_reader *in, struct nfs_handle *handle)
+void nfs_get_handle(struct xdr_reader *in, uint32_t limit, struct nfs_handle *handle)
 {
-    const struct xdr_bytes bytes = xdr_get_bytes(in, NFS3_MAX_HANDLE);
+    const struct xdr_bytes bytes = xdr_get_bytes(in, limit);
 
     handle->length = bytes.length;
     if (bytes.length > 0)
         memcpy(handle->data, bytes.data, bytes.length);
+}
+
+void nfs3_get_handle(struct xdr_reader *in, struct nfs_handle *handle)
+{
+    nfs_get_handle(in, NFS3_MAX_HANDLE, handle);
 }
 
 void nfs3_put_post_op_handle(struct xdr_writer *out, const struct nfs_handle *handle)

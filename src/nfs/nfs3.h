@@ -10,6 +10,7 @@
 #define NFS_RDMA_PORT 20049
 #define NFS_TCP_PORT 2049
 
+#define NFS_MAX_HANDLE 128 /* in any version */
 #define NFS3_MAX_HANDLE 64
 #define NFS3_MAX_NAME 255
 #define NFS3_MAX_PATH 4095
@@ -111,7 +112,7 @@ enum nfs3_property {
 
 struct nfs_handle {
     uint32_t length;
-    uint8_t data[NFS3_MAX_HANDLE];
+    uint8_t data[NFS_MAX_HANDLE];
 };
 
 struct nfs_attributes {
@@ -162,6 +163,8 @@ enum nfs3_status nfs3_status_of(int error);
 uint32_t nfs3_type_of(uint32_t mode);
 uint32_t nfs3_mode_of(uint32_t type);
 
+/* Of at most `limit` bytes. */
+void nfs_get_handle(struct xdr_reader *in, uint32_t limit, struct nfs_handle *handle);
 void nfs3_put_handle(struct xdr_writer *out, const struct nfs_handle *handle);
 void nfs3_get_handle(struct xdr_reader *in, struct nfs_handle *handle);
 /* post_op_fh3. NULL is none; decoding says whether there was one. */

@@ -1,12 +1,10 @@
 /* Connecting to a server: the first connection, the version's own set-up, then the others. */
 #include "base/log.h"
 #include "base/options.h"
+#include "nfs/client/choice.h"
 #include "nfs/client/job.h"
 
 #define SPARE_JOBS 256
-
-/* In the order of preference. */
-static const struct nfs_version *const versions[] = {&nfs_version_3};
 
 struct connecting {
     struct ferry_nfs *nfs;
@@ -19,15 +17,21 @@ struct connecting {
     unsigned host_count;
     struct address_list hosts[MAX_HOST_ADDRESSES];
     bool is_attaching;
-    struct request request;
+    struct error failure;
     struct error abort;
-    uint8_t arguments[ANY_ARGUMENTS_SIZE];
+    struct choice choice;
 };
 
-static void client_free(struct ferry_nfs *nfs)
+void nfs_detach(struct ferry_nfs *nfs)
 {
     if (nfs->attachment)
         nfs->version->detach(nfs);
+    nfs->attachment = NULL;
+}
+
+static void client_free(struct ferry_nfs *nfs)
+{
+    nfs_detach(nfs);
     for (unsigned i = 0; i < nfs->link_count; i++)
         rpc_client_close(nfs->links[i].client);
     pool_drain(&nfs->jobs);
@@ -60,6 +64,25 @@ static void end(struct connecting *connecting, int status)
     connecting_free(connecting);
 }
 
+static void on_left(struct request *request, UNUSED int status)
+{
+    struct connecting *const connecting = CONTAINER_OF(request, struct connecting, choice.request);
+
+    end(connecting, error_restore(&connecting->failure));
+}
+
+/* For once a version may be attached: a failure must leave nothing behind on the server. */
+static void conclude(struct connecting *connecting, int status)
+{
+    if (status == 0 || !connecting->nfs->attachment) {
+        end(connecting, status);
+        return;
+    }
+    error_save(&connecting->failure, status);
+    connecting->is_attaching = true;
+    request_start(&connecting->choice.request, REQUEST_DETACH, NULL, on_left);
+}
+
 static int dial(struct connecting *connecting, void (*opened)(void *owner, int status))
 {
     struct ferry_nfs *const nfs = connecting->nfs;
@@ -77,8 +100,8 @@ static void on_other_opened(void *owner, int status)
 {
     struct connecting *const connecting = owner;
 
-    if (status < 0 || --connecting->dialing == 0)
-        end(connecting, status);
+    if (connecting->failure.code == 0 && (status < 0 || --connecting->dialing == 0))
+        conclude(connecting, status);
 }
 
 /* Keeps the other connections to the device and the address that worked for the first. */
@@ -102,7 +125,7 @@ static int narrow_setup(struct connecting *connecting)
 
 static void on_attached(struct request *request, int status)
 {
-    struct connecting *const connecting = CONTAINER_OF(request, struct connecting, request);
+    struct connecting *const connecting = CONTAINER_OF(request, struct connecting, choice.request);
 
     connecting->is_attaching = false;
     connecting->dialing = connecting->wanted - 1;
@@ -111,7 +134,7 @@ static void on_attached(struct request *request, int status)
     while (status == 0 && connecting->nfs->link_count < connecting->wanted)
         status = dial(connecting, on_other_opened);
     if (status < 0 || connecting->dialing == 0)
-        end(connecting, status);
+        conclude(connecting, status);
 }
 
 static void on_first_opened(void *owner, int status)
@@ -123,9 +146,7 @@ static void on_first_opened(void *owner, int status)
         return;
     }
     connecting->is_attaching = true;
-    request_init(&connecting->request, connecting->nfs, connecting->arguments,
-                 sizeof connecting->arguments);
-    request_start(&connecting->request, REQUEST_ATTACH, NULL, on_attached);
+    choice_start(&connecting->choice, connecting->nfs, on_attached);
 }
 
 static void on_abort(void *state, int error)
@@ -134,27 +155,9 @@ static void on_abort(void *state, int error)
 
     error_save(&connecting->abort, error);
     if (connecting->is_attaching)
-        request_abort(&connecting->request, &connecting->abort);
+        request_abort(&connecting->choice.request, &connecting->abort);
     else
         end(connecting, error);
-}
-
-static bool is_auto(const char *choice)
-{
-    return !choice || strcmp(choice, "auto") == 0;
-}
-
-static int choose_version(struct ferry_nfs *nfs, const char *option)
-{
-    const char *const name = is_auto(option) ? nfs->url->version : option;
-
-    for (size_t i = 0; i < COUNT_OF(versions); i++) {
-        if (is_auto(name) || strcmp(name, versions[i]->name) == 0) {
-            nfs->version = versions[i];
-            return 0;
-        }
-    }
-    return fail(-EPROTONOSUPPORT, "NFS version '%.20s' is not supported: choose 3 or auto", name);
 }
 
 /* A port that the URL names is the only one tried, so that no other server can answer instead. */
@@ -197,7 +200,9 @@ static int plan(struct connecting *connecting, const char *url, const struct fer
     if (status == 0)
         status = ferry_url_parse(url, &connecting->nfs->url);
     if (status == 0)
-        status = choose_version(connecting->nfs, options.nfs_version);
+        status = find_version(is_auto(options.nfs_version) ? connecting->nfs->url->version
+                                                           : options.nfs_version,
+                              &connecting->nfs->version);
     if (status == 0)
         status = choose_devices(connecting, options.device, &rdma_port);
     if (status == 0)
@@ -262,15 +267,27 @@ int nfs_dial_port(struct ferry_nfs *nfs, uint16_t port, void (*opened)(void *own
     return rpc_client_open(nfs->context, &setup, client);
 }
 
+static void on_disconnected(struct request *request, UNUSED int status)
+{
+    struct ferry_nfs *const nfs = request->nfs;
+
+    job_succeed(job_of(request));
+    client_free(nfs);
+}
+
+static void take_leave(struct job *job)
+{
+    request_start(&job->request, REQUEST_DETACH, NULL, on_disconnected);
+}
+
 int ferry_nfs_disconnect(struct ferry_nfs *nfs, struct ferry_op *op)
 {
+    struct job *job;
+
     if (nfs->users > 0)
         return fail(-EBUSY, "close the client's files, and let its operations complete, first");
-    const int status = op_begin(nfs->context, &op);
-    if (status < 0)
-        return status;
-    client_free(nfs);
-    return (int)op_succeed(op, 0);
+    const int status = job_begin(nfs, NULL, op, &job);
+    return status < 0 ? status : job_run(job, take_leave);
 }
 
 const char *ferry_nfs_device(const struct ferry_nfs *nfs)

@@ -60,6 +60,14 @@ static inline struct link *nfs_pick_link(struct ferry_nfs *nfs)
     return &nfs->links[best];
 }
 
+static inline bool is_auto(const char *choice)
+{
+    return !choice || strcmp(choice, "auto") == 0;
+}
+
+/* Releases the client's attachment, if it has one. */
+void nfs_detach(struct ferry_nfs *nfs);
+
 /* Starts a TCP connection to another port of the host that the first connection reached. */
 int nfs_dial_port(struct ferry_nfs *nfs, uint16_t port, void (*opened)(void *owner, int status),
                   void *owner, struct rpc_client **client);

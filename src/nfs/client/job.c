@@ -29,6 +29,8 @@ static void release(struct job *job)
 {
     struct ferry_nfs *const nfs = job->request.nfs;
 
+    if (job->request.opened)
+        nfs->version->drop(nfs, job->request.opened);
     if (job->file)
         job->file->users--;
     if (job->other)

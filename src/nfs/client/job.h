@@ -51,6 +51,7 @@ struct job {
         struct {
             struct durability synced; /* as it was when the sync began */
             void (*outcome)(struct job *job, int status);
+            struct error sync_failure; /* kept while the file is being closed */
         };
         struct {
             int flags;

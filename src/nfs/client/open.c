@@ -17,6 +17,8 @@ static void give_file(struct job *job, const struct node *node)
         return;
     }
     *file = (struct ferry_file){.nfs = job->request.nfs, .node = *node, .flags = job->open.flags};
+    file->node.open = job->request.opened;
+    job->request.opened = NULL;
     stat_of(&job->request.attributes, &file->opened_stat);
     (void)snprintf(file->subject, sizeof file->subject, "%s", job->subject);
     file->nfs->users++;
@@ -53,18 +55,28 @@ static int check_existing(int flags, uint32_t mode)
     return 0;
 }
 
-static void open_existing(struct job *job)
+static void truncate_or_give(struct job *job)
 {
-    const int status = check_existing(job->open.flags, job->request.attributes.mode);
-
-    if (status < 0) {
-        job_end(job, status);
-    } else if (job->open.flags & O_TRUNC) {
+    if (job->open.flags & O_TRUNC) {
         job->changes = (struct nfs_changes){.which = NFS_SET_SIZE};
+        job->walk.at.open = job->request.opened;
         job_ask(job, REQUEST_SETATTR, &job->walk.at, give_truncated);
     } else {
         give_file(job, &job->walk.at);
     }
+}
+
+static void open_existing(struct job *job)
+{
+    const uint32_t mode = job->request.attributes.mode;
+    const int status = check_existing(job->open.flags, mode);
+
+    if (status < 0)
+        job_end(job, status);
+    else if (S_ISREG(mode))
+        job_ask(job, REQUEST_OPEN, &job->walk.at, truncate_or_give);
+    else
+        give_file(job, &job->walk.at);
 }
 
 static void on_created(struct request *request, int status)
@@ -111,6 +123,7 @@ static void prepare(struct job *job, int flags, uint32_t mode, struct ferry_file
     job->out = file;
     job->open.flags = flags;
     job->open.attempts = 0;
+    job->request.access = flags & O_ACCMODE;
     job->changes = (struct nfs_changes){.which = NFS_SET_MODE, .mode = mode & ALLPERMS};
 }
 

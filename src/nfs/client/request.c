@@ -9,24 +9,40 @@ void request_start(struct request *request, enum request_kind kind, const struct
     request->kind = kind;
     request->node = node;
     request->done = done;
+    request->hindrance = NULL;
     if (UNLIKELY(request->abort))
         done(request, error_restore(request->abort));
     else
         request->nfs->version->start(request);
 }
 
+static int explain_abort(const struct request *request)
+{
+    const int error = error_restore(request->abort);
+
+    if (error == -ETIMEDOUT && request->hindrance && !strstr(ferry_error(), request->hindrance))
+        error_set("%s: %s", ferry_error(), request->hindrance);
+    return error;
+}
+
+static void end_between_calls(struct request *request)
+{
+    if (request->withdraw)
+        request->withdraw(request);
+    request->withdraw = NULL;
+    request->done(request, explain_abort(request));
+}
+
 void request_abort(struct request *request, const struct error *why)
 {
-    const int error = error_restore(why);
-
     request->abort = why;
     if (request->decode) {
-        rpc_abort(&request->call, error);
+        rpc_abort(&request->call, explain_abort(request));
         return;
     }
     if (request->pauses > 0)
         timer_stop(&request->pause);
-    request->done(request, error);
+    end_between_calls(request);
 }
 
 static void on_answer(struct rpc_call *call, int status, struct xdr_reader *results)
@@ -68,15 +84,24 @@ static void on_pause_over(struct timer *timer)
     request->nfs->version->start(request);
 }
 
+int64_t pause_after(unsigned earlier_pauses)
+{
+    return FIRST_PAUSE << min_size(earlier_pauses, MOST_DOUBLINGS);
+}
+
 void request_retry_later(struct request *request)
 {
     if (request->abort) {
-        request->done(request, error_restore(request->abort));
+        end_between_calls(request);
         return;
     }
     timer_init(&request->pause, on_pause_over);
-    timer_start(&request->nfs->context->loop, &request->pause,
-                FIRST_PAUSE << min_size(request->pauses++, MOST_DOUBLINGS));
+    timer_start(&request->nfs->context->loop, &request->pause, pause_after(request->pauses++));
+}
+
+int fail_malformed(void)
+{
+    return fail(-EPROTO, "the server's reply is malformed");
 }
 
 int fail_plainly(int code)

@@ -10,11 +10,17 @@
 
 #include <ferry/nfs.h>
 
-#define IO_ARGUMENTS_SIZE 128                     /* room to encode a read or a write */
+#define IO_ARGUMENTS_SIZE 256                     /* room to encode a read or a write */
 #define ANY_ARGUMENTS_SIZE (FERRY_PATH_MAX + KIB) /* and any other request */
 #define LIST_REPLY_SIZE (32 * KIB)
 
+#define SERVER_IS_BUSY "the server says that it is busy"
+#define LOW_PORT_ADVICE                                                                      \
+    "wants a source port below 1024 (run as root or with CAP_NET_BIND_SERVICE, or give the " \
+    "export the 'insecure' option)"
+
 struct listing;
+struct open_state;
 
 /* A part of the server's tree with limits of its own. */
 struct volume {
@@ -26,6 +32,7 @@ struct volume {
 /* A file, folder or link. It has no volume if it is a folder that only leads to exports. */
 struct node {
     const struct volume *volume;
+    struct open_state *open; /* of an open file, if the version has such state */
     struct nfs_handle handle;
 };
 
@@ -35,19 +42,24 @@ struct link {
     unsigned load; /* calls in flight */
 };
 
-/* Each takes `node`, but for the first two. */
+/* Each takes `node`, but for the first three. */
 enum request_kind {
-    REQUEST_ATTACH,   /* readies a new client, on its first connection */
-    REQUEST_ROOT,     /* `name`, an absolute path -> `found`, and `name` moves past its part */
-    REQUEST_LOOKUP,   /* `name` -> `found`, `attributes` */
+    REQUEST_ATTACH, /* readies a new client, on its first connection */
+    REQUEST_DETACH, /* takes leave of the server, as well as can be done in a short time */
+    REQUEST_ROOT,   /* `name`, absolute -> `found`, for its first `moved` bytes (set on failure too)
+                     */
+    REQUEST_OPEN,   /* `access` -> `opened` */
+    REQUEST_CLOSE,  /* `opened`, which must still be dropped */
+    REQUEST_LOOKUP, /* `name` -> `found`, `attributes` */
     REQUEST_GETATTR,  /* -> `attributes` */
     REQUEST_SETATTR,  /* `changes` */
     REQUEST_READLINK, /* -> `target` */
     REQUEST_READ,     /* `offset`, `data` -> `moved`, `at_end` */
     REQUEST_WRITE,    /* `offset`, `data`, `is_stable` -> `moved`, `is_stable`, `verifier` */
     REQUEST_COMMIT,   /* -> `verifier` */
-    REQUEST_CREATE,   /* `name`, which must be new, `changes` -> `found`, `attributes` */
-    REQUEST_MKDIR,    /* the same */
+    REQUEST_CREATE,   /* `name`, which must be new, `changes`, `access` -> `found`, `attributes`,
+                         `opened` */
+    REQUEST_MKDIR,    /* `name`, `changes` -> `found`, `attributes` */
     REQUEST_SYMLINK,  /* `name`, and the target in `other_name` */
     REQUEST_REMOVE,   /* `name` */
     REQUEST_RMDIR,    /* `name` */
@@ -74,7 +86,9 @@ struct request {
     const struct node *node;
     struct link *link; /* for a read or write, the caller's choice; else the version's */
     request_done *done;
-    request_decoder *decode; /* while a call is in flight, else NULL */
+    request_decoder *decode;                   /* while a call is in flight, else NULL */
+    void (*withdraw)(struct request *request); /* is told of an abort between calls, or is NULL */
+    const char *hindrance;                     /* why it has had to pause, or NULL */
     unsigned pauses;
     struct rpc_call call;
 
@@ -89,13 +103,22 @@ struct request {
     const struct node *other;
     const char *other_name;
     const struct nfs_changes *changes;
+    int access;                /* O_RDONLY, O_WRONLY or O_RDWR */
+    struct open_state *opened; /* once set, even by a failure, the owner must drop it */
     struct listing *listing;
     struct ferry_space *space;
     struct xdr_bytes target; /* lasts for `done` */
     struct nfs_attributes attributes;
     struct node found;
 
-    void *state; /* the version's own */
+    /* The version's own. */
+    void *state;
+    struct {
+        struct list entry;
+        uint32_t slot;
+        uint32_t generation;
+    } turn;
+    bool has_named_owners;
     struct timer pause;
 };
 
@@ -104,11 +127,14 @@ struct nfs_version {
     const char *name;
     /* `done` follows once, perhaps before this returns. The request may be changed meanwhile. */
     void (*start)(struct request *request);
+    /* Frees a request's `opened`, and has the server let go of it if no REQUEST_CLOSE has. */
+    void (*drop)(struct ferry_nfs *nfs, struct open_state *open);
     /* Releases what REQUEST_ATTACH made, whether or not that succeeded. */
     void (*detach)(struct ferry_nfs *nfs);
 };
 
 extern const struct nfs_version nfs_version_3;
+extern const struct nfs_version nfs_version_4_1;
 
 /* It can then be started any number of times, one after another. */
 static inline void request_init(struct request *request, struct ferry_nfs *nfs, uint8_t *arguments,
@@ -119,7 +145,10 @@ static inline void request_init(struct request *request, struct ferry_nfs *nfs, 
     request->arguments_size = arguments_size;
     request->abort = NULL;
     request->decode = NULL;
+    request->withdraw = NULL;
     request->pauses = 0;
+    request->opened = NULL;
+    request->found.open = NULL;
 }
 
 void request_start(struct request *request, enum request_kind kind, const struct node *node,
@@ -150,6 +179,7 @@ void request_call(struct request *request, struct link *link, const struct xdr_w
                   request_decoder *decode);
 /* Starts the request again after a pause, which grows each time. */
 void request_retry_later(struct request *request);
+int64_t pause_after(unsigned earlier_pauses);
 
 /* Takes one entry of a REQUEST_LIST, whose name is untrusted. All the names of a request must fit
    LIST_REPLY_SIZE. `attributes` has a mode of 0 if only the file id is known. */
@@ -158,6 +188,7 @@ int listing_add(struct listing *listing, struct xdr_bytes name, uint64_t cookie,
 
 /* Sets the line that describes a negative errno, and returns it. */
 int fail_plainly(int code) __attribute__((cold));
+int fail_malformed(void) __attribute__((cold));
 
 static inline bool same_handle(const struct nfs_handle *a, const struct nfs_handle *b)
 {

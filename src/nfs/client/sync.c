@@ -78,10 +78,29 @@ static void end_and_free(struct job *job, int status)
     free(file);
 }
 
+/* The data's fate is settled by now, so a failure to close is no concern of the caller's. */
+static void on_closed(struct request *request, UNUSED int status)
+{
+    struct job *const job = job_of(request);
+
+    end_and_free(job, job->sync_failure.code < 0 ? error_restore(&job->sync_failure) : 0);
+}
+
+static void close_on_server(struct job *job, int status)
+{
+    job->request.opened = job->file->node.open;
+    if (!job->request.opened) {
+        end_and_free(job, status);
+        return;
+    }
+    error_save(&job->sync_failure, status);
+    request_start(&job->request, REQUEST_CLOSE, &job->file->node, on_closed);
+}
+
 int ferry_file_close(struct ferry_file *file, struct ferry_op *op)
 {
     if (file->users > 0)
         return fail(-EBUSY, "'%s' cannot be closed until its operations have completed",
                     file->subject);
-    return run_sync(file, end_and_free, op);
+    return run_sync(file, close_on_server, op);
 }

@@ -1,16 +1,13 @@
 /* Requests as calls of NFS version 3 (RFC 1813). */
 #include "nfs/client/v3.h"
 
+#include "nfs/client/fields.h"
+
 #define READLINK_RESULTS (V3_SMALL_RESULTS + FERRY_PATH_MAX)
 #define READ_RESULTS (4 * XDR_UNIT + NFS3_POST_OP_BYTES)
 
 /* Decoders return this once they have changed the request into one for what the reply lacked. */
 #define FOLLOW_UP 1
-
-int v3_fail_malformed(void)
-{
-    return fail(-EPROTO, "the server's reply is malformed");
-}
 
 static void encode_name(struct request *request, struct xdr_writer *out)
 {
@@ -29,28 +26,11 @@ static void encode_setattr(struct request *request, struct xdr_writer *out)
     xdr_put_bool(out, false); /* whatever its change time is */
 }
 
-static void encode_read(struct request *request, struct xdr_writer *out)
-{
-    xdr_put_u64(out, request->offset);
-    xdr_put_u32(out, (uint32_t)request->data.length);
-    request->call.bulk_in = request->data;
-}
-
 static void encode_write(struct request *request, struct xdr_writer *out)
 {
     xdr_put_u64(out, request->offset);
     xdr_put_u32(out, (uint32_t)request->data.length);
-    xdr_put_u32(out, request->is_stable ? NFS3_FILE_SYNC : NFS3_UNSTABLE);
-    xdr_put_u32(out, (uint32_t)request->data.length);
-    request->call.bulk_out = request->data;
-    request->call.bulk_out_at = xdr_written(out);
-}
-
-static void encode_commit(UNUSED struct request *request, struct xdr_writer *out)
-{
-    /* An offset and a count of 0 mean the whole file. */
-    xdr_put_u64(out, 0);
-    xdr_put_u32(out, 0);
+    request_put_written(request, out);
 }
 
 static void encode_create(struct request *request, struct xdr_writer *out)
@@ -122,9 +102,7 @@ static int decode_made(struct request *request, struct xdr_reader *in)
 static int decode_readlink(struct request *request, struct xdr_reader *in)
 {
     nfs3_get_post_op(in, NULL);
-    request->target = xdr_get_bytes(in, FERRY_PATH_MAX - 1);
-    if (request->target.length == 0 || memchr(request->target.data, '\0', request->target.length))
-        xdr_reject(in);
+    request_take_target(request, in);
     return 0;
 }
 
@@ -140,17 +118,8 @@ static int decode_read(struct request *request, struct xdr_reader *in)
 
 static int decode_write(struct request *request, struct xdr_reader *in)
 {
-    const bool must_be_stable = request->is_stable;
-
     nfs3_get_wcc(in, NULL);
-    request->moved = xdr_get_u32(in);
-    request->is_stable = xdr_get_u32(in) == NFS3_FILE_SYNC;
-    request->verifier = xdr_get_u64(in);
-    if (UNLIKELY(request->moved > request->data.length))
-        xdr_reject(in);
-    if (UNLIKELY(must_be_stable && !request->is_stable))
-        return fail(-EIO, "the server did not save a write that it was told to");
-    return 0;
+    return request_take_written(request, in);
 }
 
 static int decode_commit(struct request *request, struct xdr_reader *in)
@@ -176,14 +145,8 @@ static int decode_entry(struct request *request, struct xdr_reader *in)
 
 static int decode_list(struct request *request, struct xdr_reader *in)
 {
-    int status = 0;
-
     nfs3_get_post_op(in, NULL);
-    request->verifier = xdr_get_u64(in);
-    while (status == 0 && xdr_get_bool(in))
-        status = decode_entry(request, in);
-    request->at_end = xdr_get_bool(in);
-    return status;
+    return request_take_entries(request, in, decode_entry);
 }
 
 static int decode_space(struct request *request, struct xdr_reader *in)
@@ -211,9 +174,9 @@ static const struct procedure {
     [REQUEST_GETATTR] = {NFS3_GETATTR, V3_SMALL_RESULTS, NULL, decode_getattr},
     [REQUEST_SETATTR] = {NFS3_SETATTR, V3_SMALL_RESULTS, encode_setattr, NULL},
     [REQUEST_READLINK] = {NFS3_READLINK, READLINK_RESULTS, NULL, decode_readlink},
-    [REQUEST_READ] = {NFS3_READ, READ_RESULTS, encode_read, decode_read},
+    [REQUEST_READ] = {NFS3_READ, READ_RESULTS, request_put_read, decode_read},
     [REQUEST_WRITE] = {NFS3_WRITE, V3_SMALL_RESULTS, encode_write, decode_write},
-    [REQUEST_COMMIT] = {NFS3_COMMIT, V3_SMALL_RESULTS, encode_commit, decode_commit},
+    [REQUEST_COMMIT] = {NFS3_COMMIT, V3_SMALL_RESULTS, request_put_commit, decode_commit},
     [REQUEST_CREATE] = {NFS3_CREATE, V3_SMALL_RESULTS, encode_create, decode_made},
     [REQUEST_MKDIR] = {NFS3_MKDIR, V3_SMALL_RESULTS, encode_mkdir, decode_made},
     [REQUEST_SYMLINK] = {NFS3_SYMLINK, V3_SMALL_RESULTS, encode_symlink, NULL},
@@ -232,7 +195,7 @@ int v3_take_status(int status, struct xdr_reader *results)
         return status;
     const uint32_t answer = xdr_get_u32(results);
     if (UNLIKELY(results->failed))
-        return v3_fail_malformed();
+        return fail_malformed();
     return LIKELY(answer == NFS3_OK) ? 0 : fail_plainly(nfs3_error_of(answer));
 }
 
@@ -244,7 +207,7 @@ static void on_reply(struct request *request, int status, struct xdr_reader *res
     if (LIKELY(status == 0 && procedure->decode)) {
         status = procedure->decode(request, results);
         if (UNLIKELY(results->failed))
-            status = v3_fail_malformed();
+            status = fail_malformed();
     } else if ((status == -ENOTSUP || status == -ENOSYS) &&
                request->call.procedure == NFS3_READDIRPLUS) {
         v3_of(request)->lacks_readdirplus = true;
@@ -283,6 +246,8 @@ void v3_start(struct request *request)
         v3_attach(request);
     else if (UNLIKELY(request->kind == REQUEST_ROOT))
         v3_find_root(request);
+    else if (UNLIKELY(request->kind == REQUEST_DETACH || request->kind == REQUEST_OPEN))
+        request->done(request, 0); /* the server keeps no state */
     else if (UNLIKELY(!request->node->volume))
         v3_serve_locally(request);
     else if (UNLIKELY(spans_exports(request)))

@@ -27,7 +27,6 @@ static inline struct v3_client *v3_of(const struct request *request)
 }
 
 void v3_start(struct request *request);
-int v3_fail_malformed(void) __attribute__((cold));
 /* Takes the status that begins a reply: 0, or an error with its line. */
 int v3_take_status(int status, struct xdr_reader *results);
 

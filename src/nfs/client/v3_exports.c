@@ -80,7 +80,7 @@ int v3_take_exports(struct v3_client *v3, struct xdr_reader *results)
         status = add_export(v3, path);
     }
     if (results->failed)
-        return v3_fail_malformed();
+        return fail_malformed();
     /* A server that keeps its list to itself may still let the top be mounted. */
     if (status == 0 && v3->export_count == 0)
         status = add_export(v3, (struct xdr_bytes){0});
@@ -124,7 +124,7 @@ static bool enter(struct request *request, struct prefix prefix)
         request->found = (struct node){.handle.length = sizeof prefix};
         memcpy(request->found.handle.data, &prefix, sizeof prefix);
     } else if (export->is_mounted) {
-        request->found = (struct node){&export->volume, export->volume.root};
+        request->found = (struct node){.volume = &export->volume, .handle = export->volume.root};
     } else {
         v3_mount(request, export);
         return false;
@@ -164,10 +164,9 @@ void v3_find_root(struct request *request)
             deepest = (struct prefix){i, (uint32_t)strlen(v3->exports[i].path)};
         }
     }
-    if (!enter(request, deepest))
-        return;
-    request->name += longest;
-    request->done(request, 0);
+    request->moved = longest;
+    if (enter(request, deepest))
+        request->done(request, 0);
 }
 
 static int fail_outside(const struct request *request, int code)

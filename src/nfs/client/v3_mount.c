@@ -204,12 +204,10 @@ static void fail_to_mount(struct request *request, int status)
         return;
     }
     if (status == -EACCES || status == -EPERM)
-        status =
-            fail(-EACCES,
-                 "%s refuses the export: either it is not exported to this host, or the server "
-                 "wants a source port below 1024 (run as root or with CAP_NET_BIND_SERVICE, "
-                 "or give the export the 'insecure' option)",
-                 request->nfs->url->host);
+        status = fail(-EACCES,
+                      "%s refuses the export: either it is not exported to this host, or the "
+                      "server " LOW_PORT_ADVICE,
+                      request->nfs->url->host);
     else if (!request->abort)
         error_set("cannot mount the export: %s", ferry_error());
     request->done(request, status);
@@ -235,7 +233,7 @@ static int take_limits(struct request *request, struct xdr_reader *in)
     const uint32_t max_read = take_limit(in);
     const uint32_t max_write = take_limit(in);
     if (in->failed)
-        return v3_fail_malformed();
+        return fail_malformed();
     export->volume = (struct volume){request->found.handle, max_read, max_write};
     export->is_mounted = true;
     return 0;
@@ -261,7 +259,7 @@ static int take_root(struct request *request, struct xdr_reader *in)
     for (uint32_t i = 0; i < flavours && !in->failed; i++)
         is_usable |= xdr_get_u32(in) <= MOUNT3_AUTH_UNIX;
     if (in->failed)
-        return v3_fail_malformed();
+        return fail_malformed();
     return is_usable ? 0 : fail(-ENOTSUP, "it demands Kerberos; export it with sec=sys");
 }
 

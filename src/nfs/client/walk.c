@@ -24,7 +24,7 @@ static void on_root(struct request *request, int status)
         return;
     }
     job->walk.at = request->found;
-    job->walk.rest = request->name;
+    job->walk.rest = request->name + request->moved;
     step(job);
 }
 
