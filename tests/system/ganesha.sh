@@ -4,7 +4,12 @@
 . "$(dirname "$0")/lib.sh"
 need ganesha.nfsd rpcbind rpcinfo
 need_root
-private_network --mount
+private_network
+if [[ ! ${FERRY_TEST_MOUNTS-} ]]; then
+    unshare --mount true 2>/dev/null || skip "this user may not make a mount namespace"
+    clean_up
+    FERRY_TEST_MOUNTS=private exec unshare --mount bash "$script"
+fi
 # shellcheck source=tests/system/nfs4.bash
 . "$root/tests/system/nfs4.bash"
 
