@@ -18,7 +18,7 @@ map(select(.ratio) | . + (.case | split("/") | {name: .[0], device: .[1]}))
 | (top + ($names | length) * 3 * bar) as $bottom
 | def x: left + (log2 - $least) / ($most - $least) * span | tenths;
 
-"<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 \(left + span + 70) \($bottom + 30)'"
+"<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 \(left + span + 80) \($bottom + 30)'"
     + " font-family='sans-serif' font-size='11'>",
 box(0; 0; "100%"; "100%"; "white"),
 ("Ferry's speed as a multiple of the best peer's" | text(left; 18; "start")),
@@ -34,7 +34,6 @@ box(left + 140; 27; 2; bar; "black"), ("target" | text(left + 148; 36; "start"))
     | ([.ratio, 1] | sort | map(x)) as [$from, $to]
     | box($from; $y; $to - $from | tenths; bar - 1; colours[.device]),
       box(.target | x; $y; 2; bar - 1; "black"),
-      (([$to, (.target | x)] | max + 6 | tenths) as $x
-        | "\(.ratio | tenths)x\(if .state == "far" then " (far)" else "" end)"
-        | text($x; $y + bar - 2; "start"))),
+      ("\(.ratio | tenths)x\(if .state == "far" then " (far)" else "" end)"
+        | text(left + span + 10; $y + bar - 2; "start"))),
 "</svg>"
