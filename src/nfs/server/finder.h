@@ -4,9 +4,9 @@
  */
 #pragma once
 
+#include "base/table.h"
 #include "base/workers.h"
 #include "nfs/server/export.h"
-#include "nfs/server/table.h"
 
 struct search {
     struct handle handle; /* set by the caller */

@@ -1,7 +1,7 @@
 #include "nfs/server/places.h"
 
 #include "base/clock.h"
-#include "nfs/server/table.h"
+#include "base/table.h"
 
 #include <limits.h>
 
