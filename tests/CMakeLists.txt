@@ -59,9 +59,7 @@ endfunction()
 ferry_script_tests(system 180)
 ferry_script_tests(lab 600)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/gpu)
-    add_subdirectory(gpu)
-endif()
+add_subdirectory(gpu)
 
 # What need not be done again for each build.
 if(NOT FERRY_SANITIZE)

@@ -4,7 +4,7 @@
  * Arguments and results are XDR that you encode, so their lengths are multiples of 4. Either may
  * end in one more item, the *bulk*: a variable-length opaque, which Ferry encodes and, over RDMA,
  * moves straight from or to your buffer. A call or a reply holds up to FERRY_RPC_MAX_BULK, and
- * 4 KiB more.
+ * 4 KiB more. A caller's bulk may be in GPU memory; nothing else here may.
  */
 #ifndef FERRY_RPC_H
 #define FERRY_RPC_H

@@ -61,7 +61,8 @@ const char *ferry_connection_registration(const struct ferry_connection *connect
 /* Its address, as text that lasts as long as the connection. */
 const char *ferry_connection_peer(const struct ferry_connection *connection);
 
-/* Messages. They arrive whole and in order, and after the writes that were started before them. */
+/* Messages. They arrive whole and in order, and after the writes that were started before them.
+   Unlike grants and transfers they take only host memory. */
 
 #define FERRY_MAX_MESSAGE 4088
 
@@ -107,14 +108,16 @@ struct ferry_descriptor {
 
 /*
  * Opens a buffer to the peer. It belongs to Ferry until ferry_revoke() has completed: before that,
- * what the peer wrote may not be in it yet. This waits only if the strategy's pool is used up.
+ * what the peer wrote may not be in it yet. This waits only if the strategy's pool is used up,
+ * or for a GPU.
  */
 int ferry_grant(struct ferry_connection *connection, const struct iovec *pieces, size_t count,
                 enum ferry_direction direction, struct ferry_grant **grant, struct ferry_op *op);
 void ferry_grant_descriptor(const struct ferry_grant *grant, struct ferry_descriptor *descriptor);
 /* Takes the access away and frees the grant, whatever the peer does, and also after the connection
    is lost. It cannot be cancelled and has no time limit: it resets the connection rather than wait
-   long. */
+   long. It fails with -EIO, but still revokes, if what the peer wrote cannot be brought into a GPU.
+ */
 int ferry_revoke(struct ferry_grant *grant, struct ferry_op *op);
 
 uint64_t ferry_descriptor_length(const struct ferry_descriptor *descriptor);

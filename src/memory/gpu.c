@@ -103,6 +103,16 @@ int gpu_of(struct scatter list)
     return place.ordinal;
 }
 
+int gpu_refuse_memory(const void *data, size_t length, const char *what)
+{
+    const struct iovec piece = {(void *)data, length};
+
+    if (gpu_of(scatter_of(&piece, 1)) == NO_GPU)
+        return 0;
+    return fail(-EINVAL, "%s cannot be in GPU memory, as grants, transfers and bulk data can",
+                what);
+}
+
 int gpu_take(struct scatter *list, struct iovec *run, struct gpu_place *place)
 {
     struct scatter ahead = *list;

@@ -49,7 +49,8 @@ int gpus_init(struct gpus *gpus, struct loop *loop);
 /* With no job out. Harmless if it is all zero. */
 void gpus_destroy(struct gpus *gpus);
 
-/* The rest needs the driver to be loaded, but for gpu_holds(). Any thread may call. */
+/* The rest needs the driver to be loaded, but for gpu_holds() and gpu_check_host(). Any thread may
+ * call. */
 
 #define NO_GPU (-1)
 
@@ -67,6 +68,15 @@ int gpu_of(struct scatter list);
 static inline bool gpu_holds(struct gpus *gpus, struct scatter list)
 {
     return driver_is_loaded(&gpus->watch) && gpu_of(list) != NO_GPU;
+}
+
+/* For what only the CPU handles. Fails with -EINVAL, saying that `what` cannot be on a GPU. */
+int gpu_refuse_memory(const void *data, size_t length, const char *what);
+
+static inline int gpu_check_host(struct gpus *gpus, const void *data, size_t length,
+                                 const char *what)
+{
+    return driver_is_loaded(&gpus->watch) ? gpu_refuse_memory(data, length, what) : 0;
 }
 
 /*

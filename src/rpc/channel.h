@@ -7,6 +7,8 @@
  */
 #pragma once
 
+#include "memory/gpu_copy.h"
+#include "memory/pieces.h"
 #include "rpc/client.h"
 #include "rpc/stream.h"
 
@@ -27,6 +29,8 @@ struct lane {
     enum route route;
     struct grant *grant;
     struct buffer *buffer;
+    bool is_on_gpu;
+    struct buffer *staged; /* holds such bulk, where no chunk carries it */
 };
 
 /* The client's side of one call. */
@@ -48,6 +52,10 @@ struct rpc_exchange {
     struct record record;    /* its parts are the call, on either channel */
     uint8_t header[RPC_MAX_CALL_HEADER];
     struct error error; /* the code is 0 unless it has failed */
+
+    struct gpu_job copy;
+    struct gpu_use *landing_for; /* while a result is copied to a GPU, which outlasts `done` */
+    struct piece_store landing;
 };
 
 struct channel_ops {
@@ -156,6 +164,20 @@ void exchange_await_revoke(struct rpc_exchange *exchange);
 void exchange_revoked(struct rpc_exchange *exchange);
 /* Gets a buffer, which lasts until `done` or until the connection is lost. */
 int exchange_borrow(struct rpc_exchange *exchange, size_t size, struct buffer **buffer);
+
+void exchange_free(struct rpc_exchange *exchange);
+
+/* For the channels: GPU memory. */
+
+static inline bool lane_needs_staging(const struct lane *lane)
+{
+    return UNLIKELY(lane->is_on_gpu) && !lane->staged;
+}
+
+/* For such a lane, before the CPU handles its bulk. After -EINPROGRESS, `send` is called again. */
+int exchange_stage(struct rpc_exchange *exchange, struct lane *lane);
+/* Starts to copy a result that is not empty into `bulk_in`. */
+void exchange_land(struct rpc_exchange *exchange, struct xdr_bytes bulk);
 
 /* Between client.c, which keeps the connection, and exchange.c, which keeps the calls. */
 

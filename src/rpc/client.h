@@ -35,6 +35,8 @@ const char *rpc_client_registration(const struct rpc_client *client); /* "none" 
 const union address *rpc_client_peer(const struct rpc_client *client);
 /* How many bytes from the front of `list` one call can carry as bulk; at least 1. */
 size_t rpc_client_reach(const struct rpc_client *client, struct scatter list);
+/* How far its adapter is from a GPU. Less is nearer, and one that is down is farthest. */
+unsigned rpc_client_gpu_distance(const struct rpc_client *client, int ordinal);
 
 struct rpc_exchange;
 
@@ -51,6 +53,8 @@ struct rpc_call {
     size_t bulk_out_at;
     /* Room for the bytes of one opaque result, which rpc_take_bulk() decodes. May be empty. */
     struct scatter bulk_in;
+    /* The operation's, which may then end only by op_finish(). NULL promises host memory. */
+    struct gpu_use *gpu;
     size_t max_results; /* their largest encoded size, not counting the bytes of `bulk_in` */
     /* The buffers are revoked by now. `results` lasts for this callback, and is NULL on failure.
        A refusal by the server is -EPROTONOSUPPORT (program or version), -ENOSYS (procedure),
@@ -68,5 +72,6 @@ int rpc_fail_too_large(void);
 void rpc_abort(struct rpc_call *call, int error);
 
 /* Within `done`: decodes the opaque result for which `bulk_in` was given, however it travelled, and
-   returns its length. A length that does not fit, or was not delivered, fails `results`. */
+   returns its length. A length that does not fit, or was not delivered, fails `results`. Bytes
+   for a GPU may still be on their way: `gpu` then counts the copy, and hears if it fails. */
 uint32_t rpc_take_bulk(struct rpc_call *call, struct xdr_reader *results);

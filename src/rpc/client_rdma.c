@@ -12,7 +12,7 @@
 #define CHUNK_SEGMENTS 16
 /* So that one entry holds the largest bulk, at any alignment. */
 #define FMR_PAGES (RPC_MAX_BULK / (4 * KIB) + 1)
-/* A bulk result up to this size is cheaper to copy than to grant. */
+/* A bulk result up to this size is cheaper to copy than to grant, unless it is for a GPU. */
 #define MOST_COPIED_RESULT KIB
 
 static const struct grant_events grant_events;
@@ -29,7 +29,8 @@ static enum route route_reply(const struct rpc_exchange *exchange)
     const size_t room = exchange->client->rdma.reply_limit - BARE_HEADER_SIZE;
     const size_t bulk = exchange->call->bulk_in.length;
 
-    if (bulk <= MOST_COPIED_RESULT && largest_reply(exchange->call, bulk) <= room)
+    if (bulk <= MOST_COPIED_RESULT && !exchange->in.is_on_gpu &&
+        largest_reply(exchange->call, bulk) <= room)
         return ROUTE_INLINE;
     if (bulk > 0 && largest_reply(exchange->call, 0) + WRITE_CHUNK_SIZE(CHUNK_SEGMENTS) <= room)
         return ROUTE_BULK;
@@ -43,7 +44,7 @@ static enum route route_call(const struct rpc_exchange *exchange)
     const size_t room =
         exchange->client->rdma.call_limit - BARE_HEADER_SIZE - WRITE_CHUNK_SIZE(CHUNK_SEGMENTS);
 
-    if (length <= room)
+    if (length <= room && !lane_needs_staging(&exchange->out))
         return ROUTE_INLINE;
     if (length - xdr_padded(parts->bulk.length) + CHUNK_SEGMENTS * READ_SEGMENT_SIZE <= room)
         return ROUTE_BULK;
@@ -56,7 +57,8 @@ static int grant_lane(struct rpc_exchange *exchange, struct lane *lane, struct s
         .list = list,
         .access = lane == &exchange->out ? ACCESS_REMOTE_READ : ACCESS_REMOTE_WRITE,
         .max_segments = CHUNK_SEGMENTS,
-        .is_pooled = lane->route == ROUTE_WHOLE,
+        .is_pooled = lane->route == ROUTE_WHOLE || lane->staged,
+        .gpu = exchange->call->gpu,
         .events = &grant_events,
         .owner = exchange,
     };
@@ -76,7 +78,8 @@ static int open_lane(struct rpc_exchange *exchange, struct lane *lane)
     if (lane->route == ROUTE_INLINE || lane->grant)
         return 0;
     if (lane->route == ROUTE_BULK) {
-        const int status = grant_lane(exchange, lane, is_call ? call->bulk_out : call->bulk_in);
+        const int status =
+            grant_lane(exchange, lane, is_call ? exchange->record.parts.bulk : call->bulk_in);
 
         if (status != -E2BIG)
             return status;
@@ -84,7 +87,9 @@ static int open_lane(struct rpc_exchange *exchange, struct lane *lane)
     }
     const size_t size =
         is_call ? parts_length(&exchange->record.parts) : largest_reply(call, call->bulk_in.length);
-    const int status = exchange_borrow(exchange, size, &lane->buffer);
+    int status = lane_needs_staging(lane) ? exchange_stage(exchange, lane) : 0;
+    if (status == 0)
+        status = exchange_borrow(exchange, size, &lane->buffer);
     if (status < 0)
         return status;
     if (is_call)

@@ -146,13 +146,23 @@ static void hang_up(struct rpc_client *client, int error)
 
 static void send_call(struct rpc_exchange *exchange)
 {
+    int status = lane_needs_staging(&exchange->in) ? exchange_stage(exchange, &exchange->in) : 0;
+
+    if (status == 0 && lane_needs_staging(&exchange->out))
+        status = exchange_stage(exchange, &exchange->out);
+    if (UNLIKELY(status < 0)) {
+        if (status != -EINPROGRESS)
+            rpc_abort(exchange->call, status);
+        return;
+    }
     exchange->is_sent = true;
     stream_send(&exchange->client->tcp.stream, &exchange->record);
 }
 
 static void recall(struct rpc_exchange *exchange)
 {
-    stream_withdraw(&exchange->client->tcp.stream, &exchange->record);
+    if (exchange->is_sent)
+        stream_withdraw(&exchange->client->tcp.stream, &exchange->record);
 }
 
 const struct channel_ops tcp_channel = {

@@ -34,7 +34,6 @@ static void assign_xid(struct rpc_exchange *exchange)
     parts->header.iov_base = exchange->header;
     parts->header.iov_len = rpc_encode_call(exchange->header, &header, &client->identity);
     parts->front = (struct iovec){(void *)call->arguments, split};
-    parts->bulk = call->bulk_out;
     parts->back.iov_len = call->arguments_length - split;
     parts->back.iov_base = parts->back.iov_len > 0 ? (void *)(call->arguments + split) : NULL;
 }
@@ -51,6 +50,7 @@ static void start(struct rpc_exchange *exchange)
 
     if (!exchange->has_xid)
         assign_xid(exchange);
+    exchange->record.parts.bulk = exchange->call->bulk_out;
     exchange->phase = EXCHANGE_ACTIVE;
     list_append(&client->active, &exchange->step.link);
     client->credits_used++;
@@ -104,6 +104,11 @@ int rpc_submit(struct rpc_client *client, struct rpc_call *call)
     exchange->revokes_due = 0;
     exchange->out = (struct lane){0};
     exchange->in = (struct lane){0};
+    if (call->gpu && driver_is_loaded(&client->context->gpus.watch)) {
+        exchange->out.is_on_gpu = gpu_of(call->bulk_out) != NO_GPU;
+        exchange->in.is_on_gpu = gpu_of(call->bulk_in) != NO_GPU;
+    }
+    exchange->landing_for = NULL;
     exchange->kept = NULL;
     exchange->error.code = 0;
 
@@ -147,6 +152,8 @@ static void return_buffers(struct rpc_exchange *exchange)
     return_buffer(exchange->client, &exchange->out.buffer);
     return_buffer(exchange->client, &exchange->in.buffer);
     return_buffer(exchange->client, &exchange->kept);
+    return_buffer(exchange->client, &exchange->out.staged);
+    return_buffer(exchange->client, &exchange->in.staged);
 }
 
 void exchange_await_revoke(struct rpc_exchange *exchange)
@@ -165,7 +172,7 @@ void exchange_revoked(struct rpc_exchange *exchange)
         return;
     if (exchange->phase == EXCHANGE_ENDING)
         exchange_finish(exchange);
-    else
+    else if (exchange->phase == EXCHANGE_QUEUED)
         return_buffers(exchange);
 }
 
@@ -232,10 +239,17 @@ static int open_reply(struct rpc_exchange *exchange)
 
 void exchange_finish(struct rpc_exchange *exchange)
 {
-    struct rpc_client *const client = exchange->client;
     const int status = open_reply(exchange);
 
     exchange->call->done(exchange->call, status, status == 0 ? &exchange->reply : NULL);
+    if (LIKELY(!exchange->landing_for))
+        exchange_free(exchange);
+}
+
+void exchange_free(struct rpc_exchange *exchange)
+{
+    struct rpc_client *const client = exchange->client;
+
     return_buffers(exchange);
     pool_give(&client->spare_exchanges, exchange);
     client->exchanges--;
@@ -245,13 +259,16 @@ void exchange_finish(struct rpc_exchange *exchange)
 
 uint32_t rpc_take_bulk(struct rpc_call *call, struct xdr_reader *results)
 {
-    const struct rpc_exchange *const exchange = call->exchange;
+    struct rpc_exchange *const exchange = call->exchange;
     struct scatter room = call->bulk_in;
 
     if (exchange->in.route != ROUTE_BULK) {
         const struct xdr_bytes bulk = xdr_get_bytes(results, (uint32_t)room.length);
 
-        scatter_write(&room, bulk.data, bulk.length);
+        if (UNLIKELY(exchange->in.is_on_gpu) && bulk.length > 0)
+            exchange_land(exchange, bulk);
+        else
+            scatter_write(&room, bulk.data, bulk.length);
         return bulk.length;
     }
     /* Some servers count the pad as written. */

@@ -11,6 +11,7 @@ struct ferry_rpc_client {
     struct ferry_op *connecting;
     struct ferry_rpc_client **result;
     struct list spares;
+    struct list held; /* errands that wait for a CUDA stream */
     size_t running;
 };
 
@@ -28,6 +29,14 @@ struct errand {
     uint8_t *arguments;
     size_t arguments_room;
 };
+
+static void on_done(struct rpc_call *call, int status, struct xdr_reader *results);
+
+static void end_unsent(struct errand *errand, int error)
+{
+    list_remove(&errand->link);
+    on_done(&errand->call, error, NULL);
+}
 
 /* Closing. */
 
@@ -49,6 +58,9 @@ void ferry_rpc_close(struct ferry_rpc_client *client)
 {
     if (!client)
         return;
+    while (!list_is_empty(&client->held))
+        end_unsent(LIST_HEAD_OF(&client->held, struct errand, link),
+                   fail(-ECANCELED, "the client was closed"));
     rpc_client_close(client->core);
     client->core = NULL;
     free_if_done(client);
@@ -114,6 +126,7 @@ int ferry_rpc_connect(struct ferry_context *context, const char *host, uint16_t 
         return fail_no_memory();
     *fresh = (struct ferry_rpc_client){.context = context, .connecting = op, .result = client};
     list_init(&fresh->spares);
+    list_init(&fresh->held);
     setup.owner = fresh;
     status = rpc_client_open(context, &setup, &fresh->core);
     if (status < 0) {
@@ -162,7 +175,22 @@ static void on_done(struct rpc_call *call, int status, struct xdr_reader *result
 
 static void abort_call(void *state, int error)
 {
-    rpc_abort(state, error);
+    struct errand *const errand = state;
+
+    if (list_is_empty(&errand->link))
+        rpc_abort(&errand->call, error);
+    else
+        end_unsent(errand, error);
+}
+
+static void submit(void *state)
+{
+    struct errand *const errand = state;
+
+    list_remove(&errand->link);
+    const int status = rpc_submit(errand->client->core, &errand->call);
+    if (status < 0)
+        end_unsent(errand, status);
 }
 
 /* It stays among the spares until its call is accepted. */
@@ -216,8 +244,13 @@ static int keep_arguments(struct errand *errand, const struct ferry_rpc_call *ca
 static int prepare(struct errand *errand, const struct ferry_rpc_call *call, struct ferry_op *op)
 {
     struct rpc_call *const inner = &errand->call;
+    struct gpus *const gpus = &errand->client->context->gpus;
     int status = check_lengths(call);
 
+    if (status == 0)
+        status = gpu_check_host(gpus, call->arguments, call->arguments_length, "arguments");
+    if (status == 0)
+        status = gpu_check_host(gpus, call->results, call->results_room, "results");
     errand->op = op;
     errand->results = call->results;
     errand->results_room = call->results_room;
@@ -227,6 +260,7 @@ static int prepare(struct errand *errand, const struct ferry_rpc_call *call, str
     inner->version = call->version;
     inner->procedure = call->procedure;
     inner->max_results = call->results_room + XDR_UNIT;
+    inner->gpu = &op->gpu;
     inner->bulk_out = (struct scatter){0};
     inner->bulk_in = (struct scatter){0};
     if (status == 0 && call->bulk_out)
@@ -254,12 +288,14 @@ int64_t ferry_rpc_call(struct ferry_rpc_client *client, const struct ferry_rpc_c
     if (!errand)
         return fail_no_memory();
     status = prepare(errand, call, op);
-    if (status == 0)
-        status = rpc_submit(client->core, &errand->call);
     if (status < 0)
         return status;
     list_remove(&errand->link);
     client->running++;
-    op_launch(op, abort_call, &errand->call);
+    op_launch(op, abort_call, errand);
+    if (op_awaits_stream(op, submit))
+        list_append(&client->held, &errand->link);
+    else
+        submit(errand);
     return op_conclude(op);
 }

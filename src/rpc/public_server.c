@@ -182,13 +182,14 @@ static bool is_reserved(const struct ferry_rpc_request *request, const void *dat
 static int end_as_misused(struct ferry_rpc_request *request)
 {
     rpc_refuse(request->inner, RPC_SYSTEM_ERROR);
-    return fail(-EINVAL, "a reply's results must be a multiple of 4 bytes long, and its bulk or "
-                         "long results must lie in memory from ferry_rpc_reserve()");
+    return fail(-EINVAL, "a reply's results must be a multiple of 4 bytes of host memory, and its "
+                         "bulk or long results must lie in memory from ferry_rpc_reserve()");
 }
 
 static bool copy_results(struct ferry_rpc_request *request, const void *results, size_t length)
 {
-    if (length % XDR_UNIT != 0 || length > RPC_SMALL_RESULTS)
+    if (length % XDR_UNIT != 0 || length > RPC_SMALL_RESULTS ||
+        gpu_check_host(&ferry_rpc_context(request)->gpus, results, length, "results") < 0)
         return false;
     xdr_put_fixed(&request->inner->results, results, length);
     return true;

@@ -112,17 +112,39 @@ static bool find_work(struct io *io)
 static void pump(struct io *io);
 static void on_moved(struct request *request, int status);
 
+/* For GPU memory: of the connections that are nearest to it, the least loaded. */
+static struct link *pick_link(struct ferry_nfs *nfs, struct scatter list)
+{
+    struct link *best = nfs_pick_link(nfs);
+    const int gpu =
+        nfs->link_count > 1 && driver_is_loaded(&nfs->context->gpus.watch) ? gpu_of(list) : NO_GPU;
+
+    if (LIKELY(gpu == NO_GPU))
+        return best;
+    unsigned least = rpc_client_gpu_distance(best->client, gpu);
+    for (struct link *link = nfs->links; link < nfs->links + nfs->link_count; link++) {
+        const unsigned distance = rpc_client_gpu_distance(link->client, gpu);
+
+        if (distance < least || (distance == least && link->load < best->load)) {
+            best = link;
+            least = distance;
+        }
+    }
+    return best;
+}
+
 /* Gives the request a connection, and as much of `list` as one call can carry there. */
 static size_t fit_call(struct slice *slice, struct scatter list)
 {
     const struct io *const io = slice->io;
     const struct volume *const volume = io->file->node.volume;
-    struct link *const link = nfs_pick_link(io->file->nfs);
 
     list.length = min_size(list.length, io->writes ? volume->max_write : volume->max_read);
+    struct link *const link = pick_link(io->file->nfs, list);
     list.length = rpc_client_reach(link->client, list);
     slice->request.link = link;
     slice->request.data = list;
+    slice->request.gpu = &io->op->gpu;
     return list.length;
 }
 
@@ -280,6 +302,11 @@ static int begin(struct ferry_file *file, bool writes, struct ferry_op *op, stru
     return 0;
 }
 
+static void resume(void *state)
+{
+    pump(state);
+}
+
 static int64_t run(struct io *io, struct ferry_range *ranges, size_t count)
 {
     struct ferry_op *const op = io->op;
@@ -288,8 +315,10 @@ static int64_t run(struct io *io, struct ferry_range *ranges, size_t count)
     io->range_count = count;
     io->file->users++;
     rewind_io(io);
+    op->gpu.shares_keys = true;
     op_launch(op, on_abort, io);
-    pump(io);
+    if (!op_awaits_stream(op, resume))
+        pump(io);
     return op_conclude(op);
 }
 

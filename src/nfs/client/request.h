@@ -94,6 +94,7 @@ struct request {
 
     uint64_t offset;
     struct scatter data;
+    struct gpu_use *gpu; /* goes with `data` */
     uint64_t verifier;
     size_t moved;
     bool at_end;
@@ -144,6 +145,7 @@ static inline void request_init(struct request *request, struct ferry_nfs *nfs, 
     request->arguments = arguments;
     request->arguments_size = arguments_size;
     request->abort = NULL;
+    request->gpu = NULL;
     request->decode = NULL;
     request->withdraw = NULL;
     request->pauses = 0;
@@ -169,6 +171,7 @@ static inline struct xdr_writer request_prepare(struct request *request, uint32_
         .version = version,
         .procedure = procedure,
         .arguments = request->arguments,
+        .gpu = request->gpu,
         .max_results = max_results,
     };
     return xdr_writer_of(request->arguments, request->arguments_size);

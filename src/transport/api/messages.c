@@ -50,22 +50,12 @@ void messages_say_goodbye(struct ferry_connection *connection)
     send_message(connection, MESSAGE_GOODBYE, NULL, 0);
 }
 
-static int check_in_host_memory(struct ferry_connection *connection, const void *data,
-                                size_t length)
-{
-    const struct iovec piece = {(void *)data, length};
-
-    if (gpu_holds(&connection->context->gpus, scatter_of(&piece, 1)))
-        return fail(-EINVAL, "a message cannot be in GPU memory: use a grant");
-    return 0;
-}
-
 int ferry_try_send(struct ferry_connection *connection, const void *data, size_t length)
 {
     int status = endpoint_check_open(connection);
 
     if (status == 0)
-        status = check_in_host_memory(connection, data, length);
+        status = gpu_check_host(&connection->context->gpus, data, length, "a message");
     if (UNLIKELY(status < 0))
         return status;
     if (UNLIKELY(length > FERRY_MAX_MESSAGE))
@@ -138,7 +128,7 @@ int ferry_receive(struct ferry_connection *connection, void *data, size_t size, 
     int status = op_begin(connection->context, &op);
 
     if (status == 0)
-        status = check_in_host_memory(connection, data, size);
+        status = gpu_check_host(&connection->context->gpus, data, size, "a message");
     if (status == 0 && connection->unread == 0)
         status = endpoint_check_open(connection);
     if (status < 0)
