@@ -14,6 +14,10 @@ add_compile_options(
     -fno-semantic-interposition
     -Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wundef -Wvla -Wwrite-strings
     -Wstrict-prototypes -Wmissing-prototypes -Wold-style-definition -Wpointer-arith)
+# Without this a prefetch for writing becomes one for reading. Older processors ignore it.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+    add_compile_options(-mprfchw)
+endif()
 if(FERRY_WERROR)
     add_compile_options(-Werror)
 endif()

@@ -11,6 +11,7 @@ static const struct slot *arrived_slot(const struct shm_qp *qp)
 {
     const struct slot *const slot = &qp->in->slots[qp->frames_read % SLOT_COUNT];
 
+    __builtin_prefetch((const char *)slot + CACHE_LINE); /* so that its two lines travel together */
     return atomic_load_explicit(&slot->sequence, memory_order_acquire) == qp->frames_read + 1
                ? slot
                : NULL;
@@ -115,6 +116,8 @@ static bool poll_rings(struct poller *poller)
     struct shm_qp *const qp = CONTAINER_OF(poller, struct shm_qp, poller);
     const bool has_read = read_frames(qp);
 
+    if (!has_read && qp->data_warmed != qp->data_written)
+        shm_warm(qp);
     return resume_if_room(qp) || has_read;
 }
 

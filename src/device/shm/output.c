@@ -6,6 +6,9 @@
 /* Small enough that the reader starts early; a file's is larger, since each costs a system call. */
 #define MEMORY_FRAME (32 * KIB)
 #define FILE_FRAME (128 * KIB)
+/* Far enough that the reader is not yet polling the slot. */
+#define PREFETCH_SLOTS 3
+#define MOST_WARMED (16 * KIB)
 #define TRIM_TIME SECOND
 
 void shm_wake_peer(struct shm_qp *qp, enum wish wish)
@@ -74,6 +77,7 @@ static void publish(struct shm_qp *qp, const struct frame *frame)
 {
     slot_publish(next_slot(qp), frame, qp->frames_written + 1);
     qp->frames_written++;
+    slot_prefetch_to_write(&qp->out->slots[(qp->frames_written + PREFETCH_SLOTS) % SLOT_COUNT]);
     if (frame->flags & FRAME_INLINE)
         return;
     qp->data_written = frame->position + frame->length;
@@ -81,6 +85,20 @@ static void publish(struct shm_qp *qp, const struct frame *frame)
         timer_start(qp->soft.device->loop, &qp->trim, TRIM_TIME);
     if (frame->length >= MEMORY_FRAME)
         shm_wake_peer(qp, WISH_FRAMES);
+}
+
+/*
+ * The next payload is likely to be as large as the last. Writing to its place now takes those cache
+ * lines from the reader's core while nobody waits for it. A prefetch does not: most get dropped.
+ */
+void shm_warm(struct shm_qp *qp)
+{
+    struct frame next = {.length = qp->data_written - qp->data_warmed};
+
+    qp->data_warmed = qp->data_written;
+    next.position = next_position(qp, next.length);
+    if (next.length <= MOST_WARMED && has_room(qp, &next))
+        memset(qp->out->data + next.position % DATA_SIZE, 0, next.length);
 }
 
 bool shm_transmit(struct soft_qp *base, struct outgoing *message)

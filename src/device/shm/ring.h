@@ -80,6 +80,12 @@ static inline void slot_publish(struct slot *slot, const struct frame *frame, ui
     atomic_store_explicit(&slot->sequence, sequence, memory_order_release);
 }
 
+static inline void slot_prefetch_to_write(const struct slot *slot)
+{
+    __builtin_prefetch(slot, 1);
+    __builtin_prefetch((const char *)slot + CACHE_LINE, 1);
+}
+
 static inline struct frame slot_read(const struct slot *slot)
 {
     const uint32_t shape = atomic_load_explicit(&slot->shape, memory_order_relaxed);

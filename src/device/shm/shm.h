@@ -26,6 +26,7 @@ struct shm_qp {
     uint32_t frame_limit;
     uint32_t data_limit;
     bool is_blocked;
+    uint32_t data_warmed; /* `data_written` at the latest shm_warm() */
 
     uint32_t frames_read;
     uint32_t data_read;
@@ -57,4 +58,6 @@ void shm_flush(struct soft_qp *base);
 bool shm_refresh_room(struct shm_qp *qp);
 /* Call after changing what the peer may wait for. */
 void shm_wake_peer(struct shm_qp *qp, enum wish wish);
+/* For when there is nothing else to do. */
+void shm_warm(struct shm_qp *qp);
 void shm_trim(struct timer *timer);
