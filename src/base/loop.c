@@ -17,7 +17,7 @@ enum {
     TURNS_PER_YIELD = 64,
     /* Beside pollers, quiet descriptors are looked at only now and then. */
     QUIET_EPOLLS = 256,
-    TURNS_PER_QUIET_EPOLL = 256,
+    TURNS_PER_QUIET_EPOLL = 2048,
     TURNS_PER_CLOCK_CHECK = 8,
     /* So that tasks which keep deferring each other starve nothing else. */
     TASKS_PER_PASS = 4096,

@@ -127,6 +127,12 @@ static inline void loop_defer_flush(struct loop *loop, struct task *task)
         list_append(&loop->flushes, &task->link);
 }
 
+/* Has quiet descriptors looked at in the next turn, since this one is moving bulk data. */
+static inline void loop_note_long_turn(struct loop *loop)
+{
+    loop->turns_to_epoll = 0;
+}
+
 static inline void task_cancel(struct task *task)
 {
     list_remove(&task->link);

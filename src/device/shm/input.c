@@ -89,8 +89,9 @@ static bool owes_report(const struct shm_qp *qp)
 static bool read_frames(struct shm_qp *qp)
 {
     unsigned count = 0;
+    size_t bytes = 0;
 
-    for (size_t bytes = 0; count < FRAMES_PER_TURN && bytes < BYTES_PER_TURN; count++) {
+    for (; count < FRAMES_PER_TURN && bytes < BYTES_PER_TURN; count++) {
         const struct slot *const slot = qp->soft.state == SOFT_CONNECTED ? arrived_slot(qp) : NULL;
 
         if (!slot)
@@ -99,6 +100,8 @@ static bool read_frames(struct shm_qp *qp)
         if (owes_report(qp))
             report_progress(qp);
     }
+    if (bytes >= BYTES_PER_TURN)
+        loop_note_long_turn(qp->soft.device->loop);
     return count > 0;
 }
 
@@ -107,6 +110,7 @@ static bool resume_if_room(struct shm_qp *qp)
     if (LIKELY(!qp->is_blocked) || !shm_refresh_room(qp))
         return false;
     qp->is_blocked = false;
+    loop_note_long_turn(qp->soft.device->loop);
     soft_resume(&qp->soft);
     return true;
 }

@@ -17,8 +17,7 @@ static void send_message(struct ferry_connection *connection, enum message_kind 
     uint8_t envelope[ENVELOPE_SIZE];
     const struct iovec parts[] = {{envelope, sizeof envelope}, {(void *)data, length}};
 
-    store_be32(envelope, kind);
-    store_be32(envelope + 4, connection->owed);
+    store_be64(envelope, (uint64_t)kind << 32 | connection->owed);
     connection->owed = 0;
     connection->credits -= kind == MESSAGE_DATA;
     connection_send(connection->link, parts, COUNT_OF(parts), 0);
