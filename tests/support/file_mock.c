@@ -1,7 +1,6 @@
 #include "support/file_mock.h"
 
 #include "nfs/mount3.h"
-#include "rpc/server.h"
 
 #include <stdio.h>
 
@@ -195,6 +194,24 @@ void mock_reconnect(const char *parameters)
     test_nfs = connect_to(test_url, &options);
 }
 
+void mock_start(const struct rpc_program *programs, size_t count)
+{
+    const struct rpc_server_setup setup = {
+        .contexts = &test_context,
+        .context_count = 1,
+        .programs = programs,
+        .program_count = count,
+        .options = FERRY_LISTEN_OPTIONS(.address = "127.0.0.1", .allow = "127.0.0.1"),
+    };
+
+    tcp_port = 0;
+    test_nfs = NULL;
+    must(ferry_context_new(NULL, &test_context));
+    must(rpc_server_open(&setup, &server));
+    must(rpc_server_listen_tcp(server, &tcp_port));
+    mock_reconnect("");
+}
+
 int begin_mock_test(UNUSED void **state)
 {
     static const char *const only_the_top[] = {"/", NULL};
@@ -202,25 +219,13 @@ int begin_mock_test(UNUSED void **state)
         {.number = NFS_PROGRAM, .version = NFS3_VERSION, .handle = handle_nfs},
         {.number = MOUNT_PROGRAM, .version = MOUNT3_VERSION, .handle = handle_mount},
     };
-    const struct rpc_server_setup setup = {
-        .contexts = &test_context,
-        .context_count = 1,
-        .programs = programs,
-        .program_count = COUNT_OF(programs),
-        .options = FERRY_LISTEN_OPTIONS(.address = "127.0.0.1", .allow = "127.0.0.1"),
-    };
 
     memset(&mock, 0, sizeof mock);
     mock.exports = only_the_top;
     mock.flavour = MOUNT3_AUTH_UNIX;
     mock.most_moved = SIZE_MAX;
     mock.listed_name = (struct xdr_bytes){(const uint8_t *)"file", 4};
-    tcp_port = 0;
-    test_nfs = NULL;
-    must(ferry_context_new(NULL, &test_context));
-    must(rpc_server_open(&setup, &server));
-    must(rpc_server_listen_tcp(server, &tcp_port));
-    mock_reconnect("");
+    mock_start(programs, COUNT_OF(programs));
     return 0;
 }
 
@@ -231,7 +236,8 @@ static void on_closed(UNUSED void *owner)
 
 int end_mock_test(UNUSED void **state)
 {
-    must(ferry_nfs_disconnect(test_nfs, NULL));
+    if (test_nfs)
+        must(ferry_nfs_disconnect(test_nfs, NULL));
     rpc_server_close(server, on_closed, NULL);
     while (server)
         ferry_poll(test_context, -1);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "nfs/nfs3.h"
+#include "rpc/server.h"
 #include "support/file_fixture.h"
 
 #define MOCK_FILE_ROOM (256 * KIB)
@@ -50,6 +51,8 @@ void mock_crash(void);
 /* Replaces `test_nfs`, so that it learns the exports anew. `parameters` follow the URL. */
 void mock_reconnect(const char *parameters);
 uint16_t mock_tcp_port(void);
+/* Makes the context, a server of these programs, and `test_nfs`. end_mock_test() undoes it. */
+void mock_start(const struct rpc_program *programs, size_t count);
 
 #define MOCK_TEST(test) cmocka_unit_test_setup_teardown(test, begin_mock_test, end_mock_test)
 int begin_mock_test(void **state);
