@@ -22,6 +22,7 @@ struct ferry_lnet_buffer;
 #define FERRY_LNET_PORT 987
 #define FERRY_LNET_ANY_PORT (-1) /* a free one is picked */
 #define FERRY_LNET_PORTALS 64
+#define FERRY_LNET_MAX_DEPTH 255       /* a message returns credits in one byte */
 #define FERRY_LNET_MAX_INLINE 3976     /* bytes that travel in a message; more go by RDMA write */
 #define FERRY_LNET_MAX_PAYLOAD 1048576 /* bytes in one PUT or GET */
 
@@ -44,7 +45,7 @@ struct ferry_lnet_options {
     int port;          /* its own and its peers'; FERRY_LNET_PORT by default */
     const char *device;
     const char *registration;
-    /* The most messages in flight to one peer, up to 255. By default it asks for Lustre's 8, and
+    /* The most messages in flight to one peer. By default it asks for Lustre's 8, and
        agrees to what a peer asks for. */
     uint32_t depth;
     uint32_t keepalive_ms; /* the longest silence on a connection; 100 s by default */

@@ -19,15 +19,15 @@
 #define USUAL_CONNECTION_DEPTH 32
 #define DAY (24 * 3600)
 
-static const char *pattern = "read";
+static const char *pattern;
 static uint64_t size = MIB, file_size = 256 * MIB;
-static int depth = 8;
+static int depth = 8, port;
 static double duration = 3;
 static bool may_overwrite;
 
 static const struct setting settings[] = {
-    {"pattern", NULL, "read|write|randread|randwrite|stat", "what to do (default read)",
-     .text = &pattern},
+    {"pattern", NULL, "read|write|randread|randwrite|stat|get|put|ping",
+     "what to do (default read, or for a NID get)", .text = &pattern},
     {"size", NULL, "SIZE", "bytes in each operation (default 1MiB)", 1, MOST_MEMORY, .size = &size},
     {"depth", NULL, "N", "operations in flight (default 8)", 1, MOST_DEPTH, .number = &depth},
     {"duration", NULL, "SECONDS", "how long to run (default 3)", 0, DAY, .seconds = &duration},
@@ -35,6 +35,7 @@ static const struct setting settings[] = {
      .size = &file_size},
     {"overwrite", NULL, NULL, "let a write pattern destroy the file at URL",
      .flag = &may_overwrite},
+    {"port", NULL, "N", "a NID's port (default 987)", 1, UINT16_MAX, .number = &port},
     {0},
 };
 
@@ -66,7 +67,13 @@ static void print_as_json(const struct ferry_nfs *nfs)
     json_object *const latencies = add_object(object, "latency_seconds");
     for (size_t i = 0; i < LENGTH_OF(percentiles); i++)
         add_number(latencies, percentiles[i].name, latency(i));
-    add_client(object, nfs);
+    if (load.lnet) {
+        add_text(object, "device", load.lnet->link.device);
+        add_text(object, "registration", load.lnet->link.registration);
+        add_count(object, "agreed_depth", load.lnet->link.depth);
+    } else {
+        add_client(object, nfs);
+    }
     print_json(object, "\n");
 }
 
@@ -76,7 +83,11 @@ static void print_for_people(const struct ferry_nfs *nfs)
     if (load.kind != LOAD_STAT)
         printf("%s, ", size_in_words(load.size).text);
     printf("depth %u, %s (", load.depth, duration_in_words(result.seconds).text);
-    print_client(nfs);
+    if (load.lnet)
+        printf("%s, %s, LNet depth %u", load.lnet->link.device, load.lnet->link.registration,
+               load.lnet->link.depth);
+    else
+        print_client(nfs);
     printf(")\n  rate     %.0f operations/s", (double)result.nanoseconds.count / result.seconds);
     if (load.kind != LOAD_STAT)
         printf(", %s", rate_in_words(result.bytes, result.seconds).text);
@@ -155,34 +166,77 @@ static int open_operand(const struct operand *operand, struct file *file)
     return at(place)->open(place, writes ? O_WRONLY : O_RDONLY, 0, file);
 }
 
-static void measure_operand(const struct operand *operand)
+static bool make_buffers(void)
 {
     const size_t length = larger(load.size * load.depth, LARGE_BUFFER_SIZE);
-    struct file file;
 
     load.buffers = buffers_allocate(length);
-    int status = load.buffers ? open_operand(operand, &file) : cause_set(-ENOMEM, ferry_error());
+    for (size_t i = 0; load.buffers && i < length; i++) /* a server may not store zeros */
+        load.buffers[i] = (char)(i * i >> 7 ^ i);
+    return load.buffers != NULL;
+}
+
+static void measure_node(void *client)
+{
+    load.lnet = client;
+    if (!make_buffers())
+        report_failure("%s", ferry_error());
+    else if (lnet_client_open(client) == 0 && load_run(&load, NULL, &result) == 0 &&
+             lnet_client_ping(client) == 0) /* to learn the strategy that was used */
+        (global.json ? print_as_json : print_for_people)(NULL);
+    lnet_client_close(client);
+}
+
+static int run_on_node(const char *nid)
+{
+    static struct lnet_client client;
+
+    if (load.size > FERRY_LNET_MAX_PAYLOAD)
+        return report_misuse("for a NID, --size may be at most %s",
+                             size_in_words(FERRY_LNET_MAX_PAYLOAD).text);
+    const int status = lnet_parse_nid(nid, &client.peer);
+    client.port = port;
+    client.depth = (uint32_t)smaller(load.depth, FERRY_LNET_MAX_DEPTH);
+    return status != 0 ? status : session_run(measure_node, &client);
+}
+
+static void measure_operand(const struct operand *operand)
+{
+    struct file file;
+    int status = make_buffers() ? open_operand(operand, &file) : cause_set(-ENOMEM, ferry_error());
     if (status < 0) {
         cannot("time", &operand->place, status);
         return;
     }
-    for (size_t i = 0; i < length; i++) /* not zeros, which a server may not store */
-        load.buffers[i] = (char)(i * i >> 7 ^ i);
     measure_open(&file);
     if ((status = on(&file)->close(&file)) < 0)
         cannot("write", &operand->place, status);
 }
 
+static bool pattern_is(const char *name)
+{
+    return strstr(pattern, name) != NULL;
+}
+
 static int run(int count, char **operands)
 {
+    const bool is_node = strchr(operands[0], '@') && !strchr(operands[0], '/');
+
+    if (!pattern)
+        pattern = is_node ? "get" : "read";
+    if (is_node != (pattern_is("get") || pattern_is("put") || pattern_is("ping")))
+        return report_misuse(
+            "the patterns get, put and ping are for a NID, and the rest for a URL");
+    if (port != 0 && !is_node)
+        return report_misuse("--port is for a NID: a URL has its own, as in nfs://HOST:PORT/");
     if (size * (uint64_t)depth > MOST_MEMORY)
         return report_misuse("--size times --depth may be at most %s",
                              size_in_words(MOST_MEMORY).text);
     load = (struct load){
-        .kind = strstr(pattern, "read")    ? LOAD_READ
-                : strstr(pattern, "write") ? LOAD_WRITE
-                                           : LOAD_STAT,
-        .is_random = strstr(pattern, "rand") != NULL,
+        .kind = pattern_is("read") || pattern_is("get")    ? LOAD_READ
+                : pattern_is("write") || pattern_is("put") ? LOAD_WRITE
+                                                           : LOAD_STAT,
+        .is_random = pattern_is("rand"),
         .size = size,
         .depth = (unsigned)depth,
         .duration = duration,
@@ -190,6 +244,8 @@ static int run(int count, char **operands)
     };
     if (load.kind == LOAD_STAT)
         load.size = 1;
+    if (is_node)
+        return run_on_node(operands[0]);
     if (depth > USUAL_CONNECTION_DEPTH)
         remote_set_depth((uint32_t)depth);
     return operands_run_each(count, operands, measure_operand);
@@ -197,11 +253,12 @@ static int run(int count, char **operands)
 
 const struct command bench_command = {
     .name = "bench",
-    .operands = "URL",
+    .operands = "URL|NID",
     .summary = "Time a server",
     .details =
         "Given a folder, it works on a scratch file there, and removes it. Given a file, it\n"
-        "only reads, unless --overwrite says otherwise. Committing writes is not timed.\n",
+        "only reads, unless --overwrite says otherwise. Committing writes is not timed.\n"
+        "Given a NID, it times PUT or GET against 'ferry lnet serve', or pings to any node.\n",
     .settings = settings,
     .least_operands = 1,
     .most_operands = 1,

@@ -5,6 +5,7 @@
 #include "fiber.h"
 #include "place.h"
 #include "remote.h"
+#include "report.h"
 #include "session.h"
 
 #include <errno.h>
@@ -40,7 +41,22 @@ static uint64_t next_offset(struct run *run)
     return (load->is_random ? run->random >> 16 : run->started) % load->blocks * load->size;
 }
 
-static int64_t submit(struct lane *lane)
+static int64_t submit_to_node(struct lane *lane)
+{
+    const struct load *const load = lane->run->load;
+    struct lnet_client *const client = load->lnet;
+    const struct iovec piece = {lane->buffer, load->size};
+    const struct ferry_lnet_request *const request =
+        FERRY_LNET_REQUEST(.peer = client->peer, .portal = BENCH_PORTAL,
+                           .match_bits = BENCH_MATCH_BITS, .acknowledged = true);
+
+    if (load->kind == LOAD_STAT)
+        return ferry_lnet_ping(client->node, request, &client->answer, lane->op);
+    return (load->kind == LOAD_READ ? ferry_lnet_get : ferry_lnet_put)(client->node, &piece, 1,
+                                                                       request, lane->op);
+}
+
+static int64_t submit_to_file(struct lane *lane)
 {
     struct run *const run = lane->run;
     struct ferry_file *const file = run->file->remote;
@@ -56,9 +72,16 @@ static void note_failure(struct run *run, int64_t code)
 {
     static const char *const actions[] = {"read", "write", "stat"};
 
-    if (run->error == 0)
-        run->error = cannot(actions[run->load->kind], &run->file->place,
-                            remote_set_cause((int)code, ferry_error()));
+    if (run->error < 0)
+        return;
+    run->error = (int)code;
+    if (run->file)
+        cannot(actions[run->load->kind], &run->file->place,
+               remote_set_cause((int)code, ferry_error()));
+    else if (code == -ENODATA)
+        report_failure("only 'ferry lnet serve' takes these requests: try --pattern ping");
+    else if (!session_is_stopping())
+        report_failure("%s", ferry_error());
 }
 
 static void start(struct lane *lane, double time)
@@ -69,7 +92,7 @@ static void start(struct lane *lane, double time)
         (time >= run->end_time && run->started > 0))
         return;
     lane->start_time = time;
-    const int64_t submitted = submit(lane);
+    const int64_t submitted = run->file ? submit_to_file(lane) : submit_to_node(lane);
     if (submitted < 0) {
         note_failure(run, submitted);
         return;
@@ -85,6 +108,8 @@ static void on_completion(void *user, struct ferry_op *op, int64_t result)
     const double time = now();
 
     (void)op;
+    if (result == 0 && !run->file && run->load->kind == LOAD_WRITE)
+        result = -ENODATA; /* no buffer took the PUT */
     if (result < 0) {
         note_failure(run, result);
     } else {
@@ -122,8 +147,10 @@ int load_run(const struct load *load, struct file *file, struct load_result *res
 {
     struct run run = {load, file, result, .lanes = calloc(load->depth, sizeof *run.lanes)};
 
-    if (!run.lanes)
-        return cannot("time", &file->place, cause_from_code(-ENOMEM));
+    if (!run.lanes) {
+        report_failure("out of memory");
+        return -ENOMEM;
+    }
     for (unsigned i = 0; i < load->depth && run.error == 0; i++) {
         struct lane *const lane = &run.lanes[i];
 

@@ -1,7 +1,8 @@
-/* Keeping a number of operations in flight on one remote file, and timing each. */
+/* Keeping a number of operations in flight on one remote file or LNet peer, and timing each. */
 #pragma once
 
 #include "histogram.h"
+#include "lnet.h"
 #include "volume.h"
 
 enum load_kind {
@@ -19,6 +20,7 @@ struct load {
     double duration;          /* after which no more are started */
     uint64_t most_operations; /* likewise */
     char *buffers;            /* `depth` of `size` */
+    struct lnet_client *lnet; /* in place of a file; it reads by GET, and its stat is a ping */
 };
 
 struct load_result {

@@ -11,8 +11,8 @@
 #include <unistd.h>
 
 static const struct command *const commands[] = {
-    &serve_command, &cp_command, &ls_command, &cat_command,  &stat_command,
-    &mkdir_command, &mv_command, &rm_command, &info_command, &bench_command,
+    &serve_command, &cp_command, &ls_command,   &cat_command,   &stat_command, &mkdir_command,
+    &mv_command,    &rm_command, &info_command, &bench_command, &lnet_command,
 };
 
 static void print_overview(void)

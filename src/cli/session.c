@@ -28,6 +28,11 @@ static struct {
     atomic_int signal;
 } session;
 
+uint32_t session_timeout_ms(void)
+{
+    return (uint32_t)(global.timeout * 1000 + 0.999);
+}
+
 struct ferry_context *session_context(void)
 {
     return session.context;
@@ -127,12 +132,12 @@ static void run_and_disconnect(void *argument)
 
 int session_run(void (*run)(void *argument), void *argument)
 {
-    const uint32_t timeout_ms = (uint32_t)(global.timeout * 1000 + 0.999);
     struct ferry_context *context;
     struct group group = {0};
 
     claim_resources();
-    if (ferry_context_new(FERRY_CONTEXT_OPTIONS(.timeout_ms = timeout_ms), &context) < 0) {
+    if (ferry_context_new(FERRY_CONTEXT_OPTIONS(.timeout_ms = session_timeout_ms()), &context) <
+        0) {
         report_failure("%s", ferry_error());
         return STATUS_FAILED;
     }

@@ -11,6 +11,8 @@
  */
 int session_run(void (*run)(void *argument), void *argument);
 
+/* --timeout, as a context takes it. */
+uint32_t session_timeout_ms(void);
 struct ferry_context *session_context(void);
 /* The mask that the process began with. Its own is zero, since a server applies none. */
 uint32_t session_umask(void);

@@ -121,9 +121,9 @@ static int check_options(uint64_t nid, const struct ferry_lnet_options *options)
         return fail(-EINVAL, "%d is not a port", options->port);
     if (options->port == FERRY_LNET_ANY_PORT && !options->allow)
         return fail(-EINVAL, "only a node that listens can pick a port: say whom it allows");
-    if (options->depth > LNET_MAX_DEPTH)
+    if (options->depth > FERRY_LNET_MAX_DEPTH)
         return fail(-EINVAL, "a depth of %u is over LNet's limit of %d", options->depth,
-                    LNET_MAX_DEPTH);
+                    FERRY_LNET_MAX_DEPTH);
     return strategy_check_name(options->registration);
 }
 
@@ -139,8 +139,8 @@ static void configure(struct ferry_lnet *node, const struct ferry_lnet_options *
     node->has_standing_keys = strcasecmp(node->registration, "global") == 0;
     node->asked =
         (struct lnet_terms){depth ? depth : USUAL_DEPTH, USUAL_FRAGMENTS, LNET_MESSAGE_SIZE};
-    node->allowed =
-        (struct lnet_terms){depth ? depth : LNET_MAX_DEPTH, LNET_MAX_FRAGMENTS, LNET_MESSAGE_SIZE};
+    node->allowed = (struct lnet_terms){depth ? depth : FERRY_LNET_MAX_DEPTH, LNET_MAX_FRAGMENTS,
+                                        LNET_MESSAGE_SIZE};
     node->keepalive =
         (options->keepalive_ms ? options->keepalive_ms : USUAL_KEEPALIVE_MS) * MILLISECOND;
     node->patience = node->context->timeout_ms * MILLISECOND;

@@ -19,8 +19,6 @@
 #include "transport/listener.h"
 #include "transport/op.h"
 
-#define LNET_MAX_DEPTH 255 /* a message returns credits in one byte */
-
 struct ferry_lnet {
     struct ferry_context *context;
     struct lnet_identity self;
