@@ -12,6 +12,10 @@
 
 #include <cmocka.h>
 
+/* cmocka's jumps out of the test, but is not declared so. */
+#undef skip
+#define skip() (_skip(__FILE__, __LINE__), __builtin_unreachable())
+
 /* cmocka's would clash with the library's. */
 #undef fail
 

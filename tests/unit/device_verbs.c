@@ -1,8 +1,9 @@
 /* What only the verbs device has to get right. Most of it needs an adapter: see tests/lab. */
 #include "support/peers.h"
 
-#include <fcntl.h>
-#include <infiniband/verbs.h>
+#include "device/verbs/qp.h"
+#include "transport/context.h"
+
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -18,7 +19,6 @@
 static atomic_uint registrations;
 static atomic_uint arena_registrations; /* of near's */
 static atomic_bool refuses_to_pin;
-static int event_pipe[2] = {-1, -1};
 
 /* ibv_reg_mr() is a macro for either of these. */
 /* NOLINTBEGIN(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp) */
@@ -43,18 +43,6 @@ struct ibv_mr *__wrap_ibv_reg_mr_iova2(struct ibv_pd *pd, void *base, size_t len
 struct ibv_mr *__wrap_ibv_reg_mr(struct ibv_pd *pd, void *base, size_t length, int access)
 {
     return __wrap_ibv_reg_mr_iova2(pd, base, length, (uintptr_t)base, (unsigned)access);
-}
-
-struct ibv_context *__real_ibv_open_device(struct ibv_device *hardware);
-struct ibv_context *__wrap_ibv_open_device(struct ibv_device *hardware);
-
-struct ibv_context *__wrap_ibv_open_device(struct ibv_device *hardware)
-{
-    struct ibv_context *const verbs = __real_ibv_open_device(hardware);
-
-    if (verbs && event_pipe[0] >= 0)
-        assert_ok(dup3(event_pipe[0], verbs->async_fd, O_CLOEXEC));
-    return verbs;
 }
 /* NOLINTEND(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp) */
 
@@ -276,21 +264,20 @@ static void an_address_without_an_adapter_is_refused(UNUSED void **state)
 
 /*
  * When hardware is removed, the kernel hangs up its event descriptor. rxe and siw wait for their
- * users instead, so a pipe stands in for that descriptor here.
+ * users instead, so the test delivers that news itself.
  */
 static void removal_hands_every_buffer_back(UNUSED void **state)
 {
     struct ferry_descriptor descriptor;
     char byte;
 
-    assert_ok(pipe2(event_pipe, O_CLOEXEC));
-    peers_remake(0, 0);
     struct ferry_grant *const grant =
         peer_grant(&near, &(struct iovec){near.arena, MIB}, 1, FERRY_PEER_WRITES, &descriptor);
-    for (size_t i = 0; i < COUNT_OF(event_pipe); i++) {
-        close(event_pipe[i]);
-        event_pipe[i] = -1;
-    }
+    const struct verbs_engine *const engine =
+        verbs_engine_of(near.context->devices[DEVICE_INDEX_VERBS]);
+    struct monitor *const monitor = LIST_HEAD_OF(&engine->monitors, struct monitor, link);
+
+    monitor->events.ready(&monitor->events, EPOLLHUP);
     assert_int_equal(FINISH(&near, ferry_receive, near.connection, &byte, 1), -ECONNRESET);
     assert_non_null(strstr(ferry_error(), "removed"));
     assert_ok(FINISH(&near, ferry_revoke, grant));

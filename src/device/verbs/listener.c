@@ -166,7 +166,7 @@ int verbs_adopt(struct device *device, struct connect_request *request,
 
     if (status == 0)
         status = verbs_qp_new(engine, own->id, &request->peer, events, &made);
-    if (status < 0) {
+    if (status != 0) {
         verbs_reject(request, NULL, 0);
         return status;
     }

@@ -239,14 +239,14 @@ int verbs_dial(struct device *device, const union address *peer, const union add
     struct rdma_cm_id *id;
     int status = manager_open_id(&id);
 
-    if (status < 0)
+    if (status != 0)
         return status;
     if (rdma_resolve_addr(id, address_is_set(&from) ? &from.any : NULL, &to.any,
                           RESOLVE_TIMEOUT_MS) != 0)
         status = fail_unrouted(peer);
     else
         status = verbs_qp_new(verbs_engine_of(device), id, peer, events, &made);
-    if (status < 0) {
+    if (status != 0) {
         manager_close_id(id);
         return status;
     }

@@ -367,22 +367,19 @@ void sends_release(struct verbs_qp *qp)
     flush_soon(qp);
 }
 
-static void retire(struct verbs_qp *qp, struct request *request)
-{
-    list_remove(&request->link);
-    qp->sends.room++;
-    finish(qp, request, 0);
-}
-
 void sends_complete(struct verbs_qp *qp, uint64_t id)
 {
     struct request *const request = (struct request *)(uintptr_t)id;
-    const struct list *const posted = &qp->sends.posted;
+    struct send_queue *const queue = &qp->sends;
 
-    while (!list_is_empty(posted) &&
-           LIST_HEAD_OF(posted, struct request, link)->serial < request->serial)
-        retire(qp, LIST_HEAD_OF(posted, struct request, link));
-    retire(qp, request);
+    list_remove(&request->link);
+    while (!list_is_empty(&queue->posted) &&
+           LIST_HEAD_OF(&queue->posted, struct request, link)->serial < request->serial) {
+        queue->room++;
+        finish(qp, LIST_TAKE(&queue->posted, struct request, link), 0);
+    }
+    queue->room++;
+    finish(qp, request, 0);
     flush_soon(qp);
 }
 
