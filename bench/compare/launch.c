@@ -65,7 +65,7 @@ static void end_group(pid_t group, int socket)
 struct outcome launch(const struct entrant *entrant, const struct shape *shape, const char *device,
                       double seconds)
 {
-    const int patience = shape->work & (FILE_WORK | WORK_COPY) ? FILE_PATIENCE_S : PATIENCE_S;
+    const int patience = shape->work & SERVED_WORK ? FILE_PATIENCE_S : PATIENCE_S;
     struct trial order = {.shape = *shape, .seconds = seconds};
     char path[PATH_MAX];
     int ends[2];

@@ -192,7 +192,7 @@ static bool compare(const struct match *match)
 /* Tells bench/run what to set up. */
 static void print_needs(const struct match *match)
 {
-    const bool has_files = match->shape.work & (FILE_WORK | WORK_COPY);
+    const bool has_files = match->shape.work & SERVED_WORK;
 
     if (options.mode == LIST)
         return;

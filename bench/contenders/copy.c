@@ -4,30 +4,9 @@
 #include "harness/pattern.h"
 #include "harness/trial.h"
 
-#include <fcntl.h>
 #include <limits.h>
-#include <signal.h>
 #include <stdio.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
-
-static void run(const char *const *command)
-{
-    const pid_t child = fork();
-    int status;
-
-    if (child == 0) {
-        /* Left behind by an interrupted run, nfs-cp would dial its dead server for ever. */
-        prctl(PR_SET_PDEATHSIG, SIGTERM);
-        dup2(open("/dev/null", O_WRONLY), STDOUT_FILENO);
-        execvp(command[0], (char **)command);
-    }
-    if (child <= 0)
-        trial_fail("cannot run %s: %m", command[0]);
-    if (waitpid(child, &status, 0) < 0 || status != 0)
-        trial_fail("%s failed", command[0]);
-}
 
 int main(void)
 {
@@ -51,11 +30,11 @@ int main(void)
     struct stopwatch watch = stopwatch_start(server.process);
 
     if (is_peer)
-        run((const char *[]){"nfs-cp", source, copy, NULL});
+        trial_run((const char *[]){"nfs-cp", source, copy, NULL});
     else
-        run((const char *[]){trial_setting("BENCH_FERRY"), "cp", "--quiet", "--device",
-                             trial.device, "--registration",
-                             trial.method[0] ? trial.method : "auto", source, copy, NULL});
+        trial_run((const char *[]){trial_setting("BENCH_FERRY"), "cp", "--quiet", "--device",
+                                   trial.device, "--registration",
+                                   trial.method[0] ? trial.method : "auto", source, copy, NULL});
     stopwatch_stop(&watch);
 
     if (!pattern_matches(files_map(copy, READ_FILE_SIZE), READ_FILE_SIZE, 0))

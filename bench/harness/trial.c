@@ -3,12 +3,16 @@
 #include "base/clock.h"
 #include "cpus.h"
 
+#include <fcntl.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 struct trial trial;
@@ -122,4 +126,21 @@ void stopwatch_stop(struct stopwatch *watch)
 {
     watch->wall_ns = clock_now() - watch->wall_ns;
     watch->cpu_ns = cpu_time(watch->server) - watch->cpu_ns;
+}
+
+void trial_run(const char *const *command)
+{
+    const pid_t child = fork();
+    int status;
+
+    if (child == 0) {
+        /* Left behind by an interrupted run, nfs-cp would dial its dead server for ever. */
+        prctl(PR_SET_PDEATHSIG, SIGTERM);
+        dup2(open("/dev/null", O_WRONLY), STDOUT_FILENO);
+        execvp(command[0], (char **)command);
+    }
+    if (child <= 0)
+        trial_fail("cannot run %s: %m", command[0]);
+    if (waitpid(child, &status, 0) < 0 || status != 0)
+        trial_fail("%s failed", command[0]);
 }

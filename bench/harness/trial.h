@@ -30,8 +30,12 @@ enum work {
     WORK_MESSAGE = 1 << 5,
     WORK_TRANSFER = 1 << 6,
     WORK_GRANT = 1 << 7,
+    WORK_PUT_TREE = 1 << 8,
+    WORK_GET_TREE = 1 << 9,
 };
 #define FILE_WORK (WORK_RANDOM_READ | WORK_READ | WORK_WRITE | WORK_STAT)
+#define TREE_WORK (WORK_PUT_TREE | WORK_GET_TREE)
+#define SERVED_WORK (FILE_WORK | WORK_COPY | TREE_WORK) /* needs a file server */
 
 struct shape {
     enum work work;
@@ -69,6 +73,8 @@ noreturn void trial_fail(const char *format, ...) PRINTF_LIKE(1, 2);
 bool trial_method_is(const char *method);
 /* A variable that bench/run sets. */
 const char *trial_setting(const char *name);
+/* Runs a command to its end, or the trial fails. */
+void trial_run(const char *const *command);
 /* Zeroed memory, or the trial fails. */
 void *trial_allocate(size_t count, size_t size);
 
