@@ -61,6 +61,10 @@ ferry_script_tests(lab 600)
 
 add_subdirectory(gpu)
 
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/fuzz)
+    add_subdirectory(fuzz)
+endif()
+
 # What need not be done again for each build.
 if(NOT FERRY_SANITIZE)
     add_test(NAME lab/prepare COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/lab/prepare)
