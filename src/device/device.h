@@ -227,6 +227,8 @@ struct device_ops {
     void (*post)(struct qp *qp, struct work *work);
     /* Opens a mapped fast key under a new name, good from the next `send`. */
     void (*enable)(struct qp *qp, struct key *key, unsigned access);
+    /* The same for a fast key that is to hold just `range`, in place of `map` and `enable`. */
+    void (*enable_range)(struct qp *qp, struct key *key, struct iovec range, unsigned access);
     /* Opens a window onto part of `plain` under a new name, good from the next `send`. */
     void (*bind)(struct qp *qp, struct key *window, struct key *plain, struct iovec range,
                  unsigned access);
@@ -253,6 +255,7 @@ struct device_ops {
     /* Loads a disabled fast or FMR key with as much of the front of `list` as it can describe. */
     size_t (*map)(struct key *key, struct scatter *list);
     void (*enable_now)(struct key *key, unsigned access);
+    /* Also for a fast key. */
     void (*disable_now)(struct key *key);
 };
 

@@ -20,6 +20,7 @@ static void open_pool(struct grantor *grantor)
 
 static void destroy_pool(struct grantor *grantor)
 {
+    singles_free_spares(grantor);
     key_pool_drain(&grantor->fast_keys);
 }
 

@@ -161,7 +161,8 @@ static int try_open(struct grant *grant)
     return status;
 }
 
-int grant_open(struct grantor *grantor, const struct grant_request *request, struct grant **opened)
+NOINLINE static int open_with_holds(struct grantor *grantor, const struct grant_request *request,
+                                    struct grant **opened)
 {
     struct list *const queue = &grantor->waiting[peer_writes(request)];
 
@@ -185,6 +186,20 @@ int grant_open(struct grantor *grantor, const struct grant_request *request, str
     list_append(queue, &grant->link);
     grantor_wait(grantor);
     return -EINPROGRESS;
+}
+
+NOINLINE int grant_open(struct grantor *grantor, const struct grant_request *request,
+                        struct grant **opened)
+{
+    struct scatter rest = request->list;
+    const struct iovec piece = scatter_take(&rest, SIZE_MAX);
+    struct grant *const single =
+        rest.length == 0 ? grant_open_single(grantor, &piece, request->access) : NULL;
+
+    if (!single)
+        return open_with_holds(grantor, request, opened);
+    *opened = single;
+    return 0;
 }
 
 void grants_retry(struct grantor *grantor)
@@ -219,7 +234,8 @@ bool grant_note_invalidated(struct grant *grant, uint32_t key)
 {
     for (uint32_t i = 0; i < grant->count; i++) {
         if (grant->segments[i].key == key) {
-            grant->holds[i].is_dead = true;
+            if (grant->state != GRANT_SINGLE)
+                grant->holds[i].is_dead = true;
             counter_add(&grant->grantor->setup.loop->counters, COUNTER_REMOTE_INVALIDATIONS, 1);
             return true;
         }
@@ -293,7 +309,7 @@ bool hold_invalidate(struct hold *hold)
     return false;
 }
 
-int grant_revoke(struct grant *grant, enum grant_ending ending, size_t filled)
+NOINLINE static int revoke_holds(struct grant *grant, enum grant_ending ending, size_t filled)
 {
     if (UNLIKELY(grant->state == GRANT_FILLING)) {
         grant->state = GRANT_DROPPED;
@@ -310,5 +326,13 @@ int grant_revoke(struct grant *grant, enum grant_ending ending, size_t filled)
     if (grant->living_keys > 0 || !settle(grant))
         return -EINPROGRESS;
     end_grant(grant);
+    return 0;
+}
+
+int grant_revoke(struct grant *grant, enum grant_ending ending, size_t filled)
+{
+    if (grant->state != GRANT_SINGLE)
+        return revoke_holds(grant, ending, filled);
+    single_revoke(grant);
     return 0;
 }

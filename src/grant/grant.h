@@ -42,6 +42,11 @@ struct grant_request {
  */
 int grant_open(struct grantor *grantor, const struct grant_request *request, struct grant **grant);
 
+/* A shortcut that grant_open() takes too. It is done at once, or else returns NULL and does
+ * nothing. */
+struct grant *grant_open_single(struct grantor *grantor, const struct iovec *piece,
+                                unsigned access);
+
 struct descriptor grant_descriptor(const struct grant *grant);
 
 /* Records that a message has invalidated `key`. Returns false if it is not this grant's. */

@@ -187,13 +187,18 @@ int grantor_attach(struct grantor *grantor, struct qp *qp, struct domain **domai
 
 void grantor_start(struct grantor *grantor)
 {
+    const struct strategy *const strategy =
+        grantor->strategy == &auto_strategy ? auto_direct_strategy(grantor) : grantor->strategy;
+
     grantor->is_started = true;
+    grantor->takes_singles = strategy == &fastreg_strategy;
 }
 
 void grantor_detach(struct grantor *grantor)
 {
     grantor->qp = NULL;
     grantor->is_started = false;
+    grantor->takes_singles = false;
     for (size_t i = 0; i < COUNT_OF(strategies) && grantor->pinner.domain; i++)
         if (strategies[i]->reset)
             strategies[i]->reset(grantor);

@@ -41,6 +41,7 @@ enum grant_state {
     GRANT_FAILED,
     GRANT_OPEN,
     GRANT_REVOKING,
+    GRANT_SINGLE, /* for good, whether open or spare */
 };
 
 struct grant {
@@ -56,6 +57,11 @@ struct grant {
     uint32_t living_keys; /* while revoking */
     struct hold *holds;
     struct segment *segments;
+    struct {
+        struct key *key;
+        struct segment segment;
+        struct grant *next_spare;
+    } single;
 
     /* For GPU memory. */
     bool needs_flush;
@@ -121,6 +127,9 @@ struct grantor {
 
     struct list spare_grants;
     uint32_t spare_count;
+    bool takes_singles; /* while started, if grants are by fastreg */
+    struct grant *spare_singles;
+    uint32_t spare_single_count;
     struct list waiting[DIRECTIONS];
     bool has_waiters; /* grants or local maps */
     struct task retry;
@@ -213,5 +222,7 @@ int grantor_wait(struct grantor *grantor);
 void grantor_made_room(struct grantor *grantor);
 void grants_retry(struct grantor *grantor);
 void grants_free_spares(struct grantor *grantor);
+void singles_free_spares(struct grantor *grantor);
+void single_revoke(struct grant *grant);
 /* Finds the strategy that a name stands for; NULL stands for "auto". */
 int strategy_find(const char *name, const struct strategy **strategy);

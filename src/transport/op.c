@@ -250,7 +250,7 @@ void ferry_op_cancel(struct ferry_op *op)
     loop_defer(&op->context->loop, &op->step);
 }
 
-int64_t ferry_op_wait(struct ferry_op *op)
+NOINLINE int64_t ferry_op_wait(struct ferry_op *op)
 {
     const int status = context_check_may_block(op->context);
 

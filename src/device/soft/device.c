@@ -103,6 +103,11 @@ void soft_enable(struct qp *qp, struct key *key, unsigned access)
     soft_key_enable_for(key, &soft_qp_of(qp)->user, access);
 }
 
+FLATTEN void soft_enable_range(struct qp *qp, struct key *key, struct iovec range, unsigned access)
+{
+    soft_key_bind(key, &soft_qp_of(qp)->user, range, access);
+}
+
 void soft_bind(struct qp *base, struct key *window, struct key *plain, struct iovec range,
                unsigned access)
 {

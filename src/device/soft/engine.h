@@ -161,6 +161,7 @@ void soft_deliver(struct soft_qp *qp, enum opcode opcode, uint32_t key, const ui
                   size_t length);
 
 void soft_enable(struct qp *qp, struct key *key, unsigned access);
+void soft_enable_range(struct qp *qp, struct key *key, struct iovec range, unsigned access);
 void soft_bind(struct qp *qp, struct key *window, struct key *plain, struct iovec range,
                unsigned access);
 bool soft_invalidate(struct qp *qp, struct key *key, struct work *work);
@@ -170,8 +171,8 @@ void soft_unlisten(struct device_listener *listener);
 /* The members of `struct device_ops` that the engine supplies. */
 #define SOFT_ENGINE_OPS                                                                  \
     .list_adapters = soft_list_adapters, .unlisten = soft_unlisten, .close = soft_close, \
-    .send = soft_send, .post = soft_post, .enable = soft_enable, .bind = soft_bind,      \
-    .invalidate = soft_invalidate, .open_domain = soft_open_domain,                      \
-    .close_domain = soft_close_domain, .pin = soft_pin, .create_key = soft_create_key,   \
-    .destroy_key = soft_destroy_key, .map = soft_map, .enable_now = soft_enable_now,     \
-    .disable_now = soft_disable_now
+    .send = soft_send, .post = soft_post, .enable = soft_enable,                         \
+    .enable_range = soft_enable_range, .bind = soft_bind, .invalidate = soft_invalidate, \
+    .open_domain = soft_open_domain, .close_domain = soft_close_domain, .pin = soft_pin, \
+    .create_key = soft_create_key, .destroy_key = soft_destroy_key, .map = soft_map,     \
+    .enable_now = soft_enable_now, .disable_now = soft_disable_now

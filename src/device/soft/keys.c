@@ -138,7 +138,7 @@ void soft_key_bind(struct key *base, const struct key_user *user, struct iovec r
     soft_disable_now(base);
     window->runs[0] = range;
     window->length = range.iov_len;
-    open_key(window, access, window->kind == KEY_WINDOW_2 ? user->id : ANY_USER);
+    open_key(window, access, window->kind == KEY_WINDOW_1 ? ANY_USER : user->id);
 }
 
 int soft_domain_new(struct key_table *table, const struct device_ops *ops, bool checks_pages,

@@ -21,7 +21,7 @@ static struct ferry_grant *take_grant(struct ferry_connection *connection)
     return LIST_TAKE(&connection->spare_grants, struct ferry_grant, link);
 }
 
-static void free_grant(struct ferry_grant *grant)
+COLD static void free_grant(struct ferry_grant *grant)
 {
     piece_store_free(&grant->pieces);
     free(grant);
@@ -98,24 +98,24 @@ static void on_opened(void *owner, int status)
     grant->op = NULL;
 }
 
+static unsigned access_of(enum ferry_direction direction)
+{
+    return direction == FERRY_PEER_READS ? ACCESS_REMOTE_READ : ACCESS_REMOTE_WRITE;
+}
+
 static int prepare(struct ferry_grant *grant, const struct iovec *pieces, size_t count,
                    enum ferry_direction direction, struct ferry_op *op)
 {
     static const struct grant_events events = {on_opened, on_revoked};
 
-    if (UNLIKELY(direction != FERRY_PEER_READS && direction != FERRY_PEER_WRITES))
-        return fail(-EINVAL, "a grant has one direction: FERRY_PEER_READS or FERRY_PEER_WRITES");
     grant->request = (struct grant_request){
-        .access = direction == FERRY_PEER_READS ? ACCESS_REMOTE_READ : ACCESS_REMOTE_WRITE,
+        .access = access_of(direction),
         .max_segments = FERRY_MAX_SEGMENTS,
         .keeps_contents = true,
         .gpu = &op->gpu,
         .events = &events,
         .owner = grant,
     };
-    grant->grant = NULL;
-    grant->op = NULL;
-    grant->has_failed = false;
     return piece_store_keep(&grant->pieces, pieces, count, &grant->request.list);
 }
 
@@ -134,8 +134,34 @@ static void open_after_stream(void *state)
         on_opened(state, status);
 }
 
-int ferry_grant(struct ferry_connection *connection, const struct iovec *pieces, size_t count,
-                enum ferry_direction direction, struct ferry_grant **opened, struct ferry_op *op)
+/* The general way, for any list, strategy and memory. */
+NOINLINE static int start_grant(struct ferry_grant *grant, const struct iovec *pieces, size_t count,
+                                enum ferry_direction direction, struct ferry_grant **opened,
+                                struct ferry_op *op)
+{
+    int status = prepare(grant, pieces, count, direction, op);
+
+    if (status == 0)
+        status = op->has_stream ? -EINPROGRESS : open_grant(grant);
+    if (status == 0) {
+        *opened = grant;
+        return (int)op_succeed(op, 0);
+    }
+    if (status != -EINPROGRESS) {
+        list_remove(&grant->link);
+        give_grant(grant->connection, grant);
+        return status;
+    }
+    grant->op = op;
+    op->output = opened;
+    op_launch(op, fail_opening, grant);
+    op_awaits_stream(op, open_after_stream);
+    return (int)op_conclude(op);
+}
+
+FLATTEN int ferry_grant(struct ferry_connection *connection, const struct iovec *pieces,
+                        size_t count, enum ferry_direction direction, struct ferry_grant **opened,
+                        struct ferry_op *op)
 {
     int status = op_begin(connection->context, &op);
 
@@ -143,27 +169,23 @@ int ferry_grant(struct ferry_connection *connection, const struct iovec *pieces,
         status = endpoint_check_open(connection);
     if (UNLIKELY(status < 0))
         return status;
+    if (UNLIKELY(direction != FERRY_PEER_READS && direction != FERRY_PEER_WRITES))
+        return fail(-EINVAL, "a grant has one direction: FERRY_PEER_READS or FERRY_PEER_WRITES");
     struct ferry_grant *const grant = take_grant(connection);
     if (UNLIKELY(!grant))
         return fail_no_memory();
     grant->connection = connection;
-    status = prepare(grant, pieces, count, direction, op);
-    if (LIKELY(status == 0))
-        status = UNLIKELY(op->has_stream) ? -EINPROGRESS : open_grant(grant);
-    if (UNLIKELY(status < 0 && status != -EINPROGRESS)) {
-        give_grant(connection, grant);
-        return status;
-    }
+    grant->op = NULL;
+    grant->has_failed = false;
+    grant->grant =
+        LIKELY(count == 1 && !op->has_stream)
+            ? grant_open_single(connection_grantor(connection->link), pieces, access_of(direction))
+            : NULL;
     list_append(&connection->grants, &grant->link);
-    if (LIKELY(status == 0)) {
-        *opened = grant;
-        return (int)op_succeed(op, 0);
-    }
-    grant->op = op;
-    op->output = opened;
-    op_launch(op, fail_opening, grant);
-    op_awaits_stream(op, open_after_stream);
-    return (int)op_conclude(op);
+    if (UNLIKELY(!grant->grant))
+        return start_grant(grant, pieces, count, direction, opened, op);
+    *opened = grant;
+    return (int)op_succeed(op, 0);
 }
 
 void ferry_grant_descriptor(const struct ferry_grant *grant, struct ferry_descriptor *descriptor)
@@ -177,7 +199,7 @@ void ferry_grant_descriptor(const struct ferry_grant *grant, struct ferry_descri
             own.segments[i].key, own.segments[i].length, own.segments[i].address};
 }
 
-int ferry_revoke(struct ferry_grant *grant, struct ferry_op *op)
+FLATTEN int ferry_revoke(struct ferry_grant *grant, struct ferry_op *op)
 {
     const int status = op_begin(grant->connection->context, &op);
 
