@@ -15,7 +15,8 @@ run_test() {
 for adapter in rxe siw; do
     echo "On $adapter:"
     add_adapter "$adapter"
-    for name in device device_verbs conformance conformance_promise conformance_unrevoked failures; do
+    for name in device device_verbs conformance conformance_promise conformance_unrevoked failures \
+        rpc_calls rpc_faults rpc_public; do
         guest run_test "$name"
     done
     # With the limit on locked memory that most users have.
