@@ -18,6 +18,7 @@ expect_copy() {
     local report
     report=$(ferry cp --json --device "$1" --registration "$2" "${@:3}")
     expect_match "$report" "\"device\": ?\"$1\""
+    expect_match "$report" '"nfs_version": ?"?3'
     [[ $2 == auto ]] || expect_match "$report" "\"registration\": ?\"$2\""
 }
 
