@@ -1,6 +1,6 @@
 set(FERRY_PEERS "" CACHE PATH "A prefix with newer peers than the system's; bench/run sets it")
 
-# Of src/, the benchmark uses only the clock and the macros of src/base.
+# Of src/, the comparison uses only the clock and the macros of src/base.
 include_directories(. ../src)
 
 file(GLOB compare_sources CONFIGURE_DEPENDS compare/*.c)
@@ -45,3 +45,5 @@ add_peer(libnfs nfsc/libnfs.h bench_load nfs)
 add_peer(libnfs_tree nfsc/libnfs.h nfs)
 add_peer(ucx ucp/api/ucp.h bench_load ucp ucs)
 add_peer(libfabric rdma/fabric.h bench_load fabric)
+
+add_subdirectory(gpu)

@@ -15,6 +15,7 @@ static const char usage[] =
     "Usage: ./dev bench [OPTION...] [CASE...]\n"
     "Times Ferry beside the best of its peers. A CASE is a name or the start of one, with or\n"
     "without a device: file-read-4k-d32/shm, xfer, msg/iwarp, /shm.\n"
+    "`./dev bench gpu [URL]` times a remote file into GPU memory instead.\n"
     "\n"
     "  --json           print one object a line\n"
     "  --list           print the names of the cases\n"

@@ -17,6 +17,8 @@
 #define MOST_MEMORY (1024 * MIB)
 #define MOST_DEPTH 1024
 #define USUAL_CONNECTION_DEPTH 32
+#define NO_GPU (-1)
+#define LAST_GPU 63
 #define DAY (24 * 3600)
 
 static const char *pattern;
@@ -24,6 +26,7 @@ static uint64_t size = MIB, file_size = 256 * MIB;
 static int depth = 8, port;
 static double duration = 3;
 static bool may_overwrite;
+static int gpu = NO_GPU;
 
 static const struct setting settings[] = {
     {"pattern", NULL, "read|write|randread|randwrite|stat|get|put|ping",
@@ -36,6 +39,7 @@ static const struct setting settings[] = {
     {"overwrite", NULL, NULL, "let a write pattern destroy the file at URL",
      .flag = &may_overwrite},
     {"port", NULL, "N", "a NID's port (default 987)", 1, UINT16_MAX, .number = &port},
+    {"gpu", NULL, "N", "read into the memory of that GPU", 0, LAST_GPU, .number = &gpu},
     {0},
 };
 
@@ -46,6 +50,7 @@ static const struct {
 
 static struct load load;
 static struct load_result result;
+static void *gpu_memory;
 
 static double latency(size_t index)
 {
@@ -74,6 +79,8 @@ static void print_as_json(const struct ferry_nfs *nfs)
     } else {
         add_client(object, nfs);
     }
+    if (gpu_memory)
+        add_gpu_path(add_object(object, "gpu"), gpu, result.gpu_path, result.gpu_reason);
     print_json(object, "\n");
 }
 
@@ -96,10 +103,16 @@ static void print_for_people(const struct ferry_nfs *nfs)
         printf("%s %s %s", i > 0 ? "," : " ", percentiles[i].name,
                duration_in_words(latency(i)).text);
     putchar('\n');
+    if (gpu_memory) {
+        printf("  GPU %-5d", gpu);
+        print_gpu_path(result.gpu_path, result.gpu_reason);
+    }
 }
 
 static void measure(struct file *file)
 {
+    if (gpu_memory)
+        load.buffers = gpu_memory;
     if (load_run(&load, file, &result) == 0)
         (global.json ? print_as_json : print_for_people)(file->place.volume->nfs);
 }
@@ -244,11 +257,20 @@ static int run(int count, char **operands)
     };
     if (load.kind == LOAD_STAT)
         load.size = 1;
+    if (gpu != NO_GPU && (is_node || load.kind != LOAD_READ))
+        return report_misuse("--gpu needs a URL, and a pattern that reads");
     if (is_node)
         return run_on_node(operands[0]);
     if (depth > USUAL_CONNECTION_DEPTH)
         remote_set_depth((uint32_t)depth);
-    return operands_run_each(count, operands, measure_operand);
+    /* Before connecting, so that the connection is made for direct transfers. */
+    if (gpu != NO_GPU && ferry_gpu_allocate(gpu, load.size * load.depth, &gpu_memory) < 0) {
+        report_failure("%s", ferry_error());
+        return EXIT_FAILURE;
+    }
+    const int status = operands_run_each(count, operands, measure_operand);
+    ferry_gpu_free(gpu_memory);
+    return status;
 }
 
 const struct command bench_command = {

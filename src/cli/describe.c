@@ -181,3 +181,15 @@ void print_client(const struct ferry_nfs *nfs)
     if (ferry_nfs_connections(nfs) > 1)
         printf(", %u connections", ferry_nfs_connections(nfs));
 }
+
+void add_gpu_path(json_object *object, int ordinal, enum ferry_gpu_path path, const char *reason)
+{
+    add_integer(object, "ordinal", ordinal);
+    add_text(object, "path", ferry_gpu_path_name(path));
+    add_text(object, "reason", *reason ? reason : NULL);
+}
+
+void print_gpu_path(enum ferry_gpu_path path, const char *reason)
+{
+    printf("%s%s%s\n", ferry_gpu_path_name(path), *reason ? ", because " : "", reason);
+}

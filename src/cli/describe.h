@@ -5,6 +5,8 @@
 #include "units.h"
 #include "volume.h"
 
+#include <ferry/gpu.h>
+
 const char *type_in_words(uint32_t mode);
 struct words mode_in_words(uint32_t mode); /* drwxr-xr-x */
 /* This host's names, or else the number. */
@@ -26,3 +28,7 @@ json_object *file_as_json(const char *name, const struct ferry_stat *stat, const
 /* The device, strategy and version in use. With no client, the members are null. */
 void add_client(json_object *object, const struct ferry_nfs *nfs);
 void print_client(const struct ferry_nfs *nfs);
+
+/* Whether a GPU is reached directly, or else why not. The second ends the line. */
+void add_gpu_path(json_object *object, int ordinal, enum ferry_gpu_path path, const char *reason);
+void print_gpu_path(enum ferry_gpu_path path, const char *reason);

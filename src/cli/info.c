@@ -1,4 +1,5 @@
 #include "command.h"
+#include "describe.h"
 #include "json_output.h"
 #include "probe.h"
 #include "report.h"
@@ -52,6 +53,24 @@ static void print_device(void *user, const struct ferry_device_info *info)
     putchar('\n');
 }
 
+static void add_gpu(void *gpus, const struct ferry_gpu_info *info)
+{
+    json_object *const object = append_object(gpus);
+
+    add_gpu_path(object, info->ordinal, info->path, info->reason);
+    add_text(object, "name", info->name);
+    add_text(object, "pci_address", info->pci_address);
+    add_text(object, "adapter", *info->adapter ? info->adapter : NULL);
+}
+
+static void print_gpu(void *user, const struct ferry_gpu_info *info)
+{
+    (void)user;
+    printf("  %-7d%s, at %s\n%9s%s%s", info->ordinal, info->name, info->pci_address, "",
+           info->adapter, *info->adapter ? ": " : "");
+    print_gpu_path(info->path, info->reason);
+}
+
 static uint64_t limit_on(int resource)
 {
     struct rlimit limit;
@@ -73,6 +92,8 @@ static void describe_host_as_json(void *unused)
     (void)unused;
     add_text(object, "version", ferry_version());
     list_devices(add_device, add_array(object, "devices"));
+    if (ferry_list_gpus(session_context(), add_gpu, add_array(object, "gpus")) < 0)
+        add_text(object, "gpus_unavailable", ferry_error());
     json_object *const limits = add_object(object, "limits");
     if (limit_on(RLIMIT_MEMLOCK) == RLIM_INFINITY)
         add_text(limits, "locked_memory", NULL);
@@ -93,6 +114,9 @@ static void describe_host(void *unused)
     printf("ferry %s\n\nDevices:\n", ferry_version());
     list_devices(print_device, NULL);
     printf("  %-7s%s\n", "tcp", "ordinary NFS, for servers without RDMA");
+    printf("\nGPUs:\n");
+    if (ferry_list_gpus(session_context(), print_gpu, NULL) < 0)
+        printf("  none: %s\n", ferry_error());
     printf("\nLimits:\n  locked memory  %s (ulimit -l; only adapters need it)\n",
            locked == RLIM_INFINITY ? "unlimited" : size_in_words(locked).text);
     printf("  descriptors    %" PRIu64 " (ulimit -Hn)\n", limit_on(RLIMIT_NOFILE));

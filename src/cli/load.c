@@ -158,8 +158,10 @@ int load_run(const struct load *load, struct file *file, struct load_result *res
         if (ferry_op_new(session_context(), on_completion, lane, &lane->op) < 0)
             note_failure(&run, -ENOMEM);
     }
-    if (run.error == 0)
+    if (run.error == 0) {
         run_lanes(&run);
+        result->gpu_path = ferry_gpu_path(session_context(), run.lanes->op, &result->gpu_reason);
+    }
     for (unsigned i = 0; i < load->depth; i++)
         ferry_op_free(run.lanes[i].op);
     free(run.lanes);

@@ -5,6 +5,8 @@
 #include "lnet.h"
 #include "volume.h"
 
+#include <ferry/gpu.h>
+
 enum load_kind {
     LOAD_READ,
     LOAD_WRITE,
@@ -27,6 +29,8 @@ struct load_result {
     double seconds;
     uint64_t bytes;
     struct histogram nanoseconds; /* one value for each operation */
+    enum ferry_gpu_path gpu_path; /* of the last one in the first lane */
+    const char *gpu_reason;
 };
 
 /* Fills in `result`, which starts zeroed. Reports its own failure. */

@@ -51,7 +51,7 @@ int cuda_load(void)
         void *const library = dlopen(CUDA_LIBRARY, RTLD_LAZY);
 
         if (!library)
-            return fail(-ENODEV, "NVIDIA's driver is not installed (%s)", dlerror());
+            return fail(-ENODEV, "cannot load NVIDIA's driver: %s", dlerror());
         if (!bind_calls(library))
             return fail(-ENODEV, "NVIDIA's driver is older than CUDA 10.1: update it");
     }

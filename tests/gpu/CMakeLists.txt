@@ -15,3 +15,5 @@ foreach(name IN ITEMS calls files nearness transfers)
     target_link_libraries(test_gpu_${name} PRIVATE gpu_support)
     ferry_test(gpu ${name} 120 $<TARGET_FILE:test_gpu_${name}>)
 endforeach()
+
+ferry_test(gpu command 120 bash ${CMAKE_CURRENT_SOURCE_DIR}/command.sh)
