@@ -9,16 +9,20 @@
 
 /* Longer than a peer takes over 1 MiB, so that a busy stream never sleeps. */
 #define SPIN_TIME (300 * MICROSECOND)
-/* A yield this long gave the CPU to a thread that keeps it; sleeping gets it back sooner. */
+/* A yield this long gave the CPU to another thread. */
+#define TAKEN_YIELD MICROSECOND
+/* And this long, to one that keeps it; sleeping gets it back sooner. */
 #define LONG_YIELD MILLISECOND
 #define SPIN_PAUSE (20 * MILLISECOND)
 
 enum {
-    TURNS_PER_YIELD = 64,
+    /* Each is a couple of microseconds: longer than a peer on another core takes to answer. */
+    TURNS_PER_YIELD = 512,
+    EPOLL_TURNS_PER_YIELD = 8,
     /* Beside pollers, quiet descriptors are looked at only now and then. */
     QUIET_EPOLLS = 256,
     TURNS_PER_QUIET_EPOLL = 2048,
-    TURNS_PER_CLOCK_CHECK = 8,
+    TURNS_PER_CLOCK_CHECK = 64,
     /* So that tasks which keep deferring each other starve nothing else. */
     TASKS_PER_PASS = 4096,
 };
@@ -231,7 +235,7 @@ static void retire_pollers(struct loop *loop, bool all)
     }
 }
 
-static bool run_watches(struct loop *loop, int timeout_ms)
+NOINLINE static bool run_watches(struct loop *loop, int timeout_ms)
 {
     const int count = epoll_wait(loop->epoll_fd, loop->batch, LOOP_BATCH, timeout_ms);
 
@@ -298,27 +302,39 @@ static bool turn(struct loop *loop, bool checks_clock)
     return run_tasks(loop) || busy;
 }
 
+/* The peer may be waiting for this very CPU. */
+static void yield_cpu(struct loop *loop, int64_t now)
+{
+    sched_yield();
+    const int64_t absence = clock_now() - now;
+
+    loop->shares_cpu = absence > TAKEN_YIELD;
+    if (absence > LONG_YIELD)
+        loop->spin_after = now + SPIN_PAUSE;
+}
+
+static unsigned turns_before_yield(const struct loop *loop)
+{
+    if (loop->shares_cpu)
+        return 1;
+    return list_is_empty(&loop->pollers) ? EPOLL_TURNS_PER_YIELD : TURNS_PER_YIELD;
+}
+
 /* Turns without sleeping for a short while, and says whether anything happened. */
 static bool spin(struct loop *loop, int64_t deadline)
 {
     int64_t end = 0;
 
     for (;;) {
-        /* A turn with a system call in it costs as much as many without. */
-        const unsigned turns =
-            list_is_empty(&loop->pollers) ? TURNS_PER_YIELD / 8 : TURNS_PER_YIELD;
-
-        for (unsigned i = 1; i <= turns; i++)
-            if (turn(loop, i % TURNS_PER_CLOCK_CHECK == 0))
+        for (unsigned left = turns_before_yield(loop); left > 0; left--)
+            if (turn(loop, left % TURNS_PER_CLOCK_CHECK == 0))
                 return true;
         const int64_t now = clock_now();
         if (end == 0)
             end = now + SPIN_TIME;
         if (now >= end || now >= deadline || now < loop->spin_after)
             return false;
-        sched_yield(); /* the peer may be waiting for this very CPU */
-        if (clock_now() - now > LONG_YIELD)
-            loop->spin_after = now + SPIN_PAUSE;
+        yield_cpu(loop, now);
     }
 }
 
@@ -349,7 +365,7 @@ int loop_prepare_sleep(struct loop *loop)
     return prepare_sleep(loop, NEVER);
 }
 
-static bool sleep_once(struct loop *loop, int64_t deadline)
+NOINLINE static bool sleep_once(struct loop *loop, int64_t deadline)
 {
     bool busy = run_watches(loop, prepare_sleep(loop, deadline));
 
@@ -359,7 +375,7 @@ static bool sleep_once(struct loop *loop, int64_t deadline)
     return run_tasks(loop) || busy;
 }
 
-bool loop_run(struct loop *loop, int64_t deadline)
+FLATTEN bool loop_run(struct loop *loop, int64_t deadline)
 {
     loop->is_turning = true;
     bool busy = turn(loop, true);

@@ -53,6 +53,7 @@ struct loop {
     uint64_t turn;   /* how many have begun */
     bool is_turning; /* so a callback is running */
     bool spins;
+    bool shares_cpu;             /* going by the latest yield */
     atomic_bool was_interrupted; /* or a signal ended a sleep */
     unsigned turns_to_epoll;
     unsigned quiet_epolls;

@@ -26,7 +26,8 @@ static void send_now(struct connection *connection, const struct iovec *parts, s
     connection->qp->ops->send(connection->qp, parts, count, can_invalidate ? invalidate : 0);
 }
 
-static void hold_message(struct connection *connection, struct scatter parts, uint32_t invalidate)
+COLD static void hold_message(struct connection *connection, struct scatter parts,
+                              uint32_t invalidate)
 {
     if (connection->held_messages > 2 * connection->setup.depth) {
         connection_close(connection,

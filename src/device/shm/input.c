@@ -86,7 +86,7 @@ static bool owes_report(const struct shm_qp *qp)
            qp->frames_read - qp->frames_reported >= REPORT_FRAMES;
 }
 
-static bool read_frames(struct shm_qp *qp)
+FLATTEN static bool read_frames(struct shm_qp *qp)
 {
     unsigned count = 0;
     size_t bytes = 0;

@@ -101,7 +101,7 @@ void shm_warm(struct shm_qp *qp)
         memset(qp->out->data + next.position % DATA_SIZE, 0, next.length);
 }
 
-bool shm_transmit(struct soft_qp *base, struct outgoing *message)
+FLATTEN bool shm_transmit(struct soft_qp *base, struct outgoing *message)
 {
     struct shm_qp *const qp = shm_qp_of(base);
 

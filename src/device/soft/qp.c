@@ -64,7 +64,7 @@ void soft_retire(struct soft_qp *qp, struct work *work, int status)
     loop_defer(qp->device->loop, &work->completion);
 }
 
-static void shut_down(struct soft_qp *qp, int error, enum fault fault)
+COLD static void shut_down(struct soft_qp *qp, int error, enum fault fault)
 {
     if (qp->state == SOFT_CLOSING)
         return;

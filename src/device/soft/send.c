@@ -198,7 +198,7 @@ void soft_post(struct qp *base, struct work *work)
         advance(qp, SOURCE_WORKS);
 }
 
-static void queue_message(struct soft_qp *qp, struct outgoing *message)
+NOINLINE static void queue_message(struct soft_qp *qp, struct outgoing *message)
 {
     if (qp->message_room == 0) {
         soft_qp_fail(qp, fail(-ECONNRESET, "the peer does not read what it has asked for"));

@@ -49,7 +49,7 @@ void messages_say_goodbye(struct ferry_connection *connection)
     send_message(connection, MESSAGE_GOODBYE, NULL, 0);
 }
 
-int ferry_try_send(struct ferry_connection *connection, const void *data, size_t length)
+FLATTEN int ferry_try_send(struct ferry_connection *connection, const void *data, size_t length)
 {
     int status = endpoint_check_open(connection);
 
@@ -223,7 +223,8 @@ static bool keeps_the_rules(const struct ferry_connection *connection, const uin
             connection->owed + connection->unread < connection->window);
 }
 
-void messages_arrive(void *receiver, const uint8_t *data, size_t length, uint32_t invalidated)
+FLATTEN void messages_arrive(void *receiver, const uint8_t *data, size_t length,
+                             uint32_t invalidated)
 {
     struct ferry_connection *const connection = receiver;
 
