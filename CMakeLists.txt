@@ -27,7 +27,7 @@ target_link_libraries(ferry_internal PUBLIC ferry_objects)
 
 add_library(ferry SHARED)
 target_link_libraries(ferry PRIVATE ferry_objects)
-target_include_directories(ferry PUBLIC include)
+target_include_directories(ferry PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_options(ferry PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/ferry.map")
 set_target_properties(ferry PROPERTIES
     VERSION ${PROJECT_VERSION}
@@ -35,15 +35,14 @@ set_target_properties(ferry PROPERTIES
     LINK_DEPENDS ${PROJECT_SOURCE_DIR}/src/ferry.map)
 optimise_at_link_time(ferry)
 
-# The command sees only the public headers, and is one file that can be copied anywhere.
+include(cmake/Static.cmake)
+
+# The command sees only the public API, and is one file that can be copied anywhere.
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.c)
-if(command_sources)
-    add_executable(ferry_command ${command_sources})
-    target_include_directories(ferry_command PRIVATE include)
-    target_link_libraries(ferry_command PRIVATE $<LINK_ONLY:ferry_internal> PkgConfig::COMMAND_DEPS)
-    set_target_properties(ferry_command PROPERTIES OUTPUT_NAME ferry)
-    optimise_at_link_time(ferry_command)
-endif()
+add_executable(ferry_command ${command_sources})
+target_link_libraries(ferry_command PRIVATE ferry_static PkgConfig::COMMAND_DEPS)
+set_target_properties(ferry_command PROPERTIES OUTPUT_NAME ferry)
+optimise_at_link_time(ferry_command)
 
 file(GLOB example_sources CONFIGURE_DEPENDS examples/*.c)
 foreach(source IN LISTS example_sources)
@@ -54,6 +53,9 @@ foreach(source IN LISTS example_sources)
         OUTPUT_NAME ${name}
         RUNTIME_OUTPUT_DIRECTORY examples)
 endforeach()
+
+include(cmake/Install.cmake)
+include(cmake/Package.cmake)
 
 if(FERRY_TESTS)
     enable_testing()
