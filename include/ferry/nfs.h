@@ -8,7 +8,8 @@
  * Nothing is cached, so each name in a path costs a round trip: for many files, open their folder.
  *
  * Symbolic links are followed as by the system call of the same name, 40 at most. An absolute link
- * starts at the top of the client's tree. ".." never leads out of an export: it fails with -EXDEV.
+ * starts at the top of the client's tree. ".." fails with -EXDEV there, and in version 3 at the top
+ * of each export.
  */
 #ifndef FERRY_NFS_H
 #define FERRY_NFS_H
@@ -56,11 +57,17 @@ bool ferry_url_same_server(const struct ferry_url *a, const struct ferry_url *b)
 
 /* Clients. */
 
-/* Connects to the URL's server. Its path need not exist; a refused export shows when it is used. */
+/*
+ * Connects to the URL's server. Its path need not exist; a refused export shows when it is used.
+ * Unless a version is named it takes 4.1, or 3 if 4.1 fails or more of the path exists under 3.
+ */
 int ferry_nfs_connect(struct ferry_context *context, const char *url,
                       const struct ferry_options *options, struct ferry_nfs **nfs,
                       struct ferry_op *op);
-/* Frees the client. Refuses with -EBUSY while it has open files or running operations. */
+/*
+ * Ends any session, giving the server 2 s at most, and frees the client. Refuses with -EBUSY while
+ * it has open files or running operations. Otherwise the client is not to be used again.
+ */
 int ferry_nfs_disconnect(struct ferry_nfs *nfs, struct ferry_op *op);
 
 /* What was chosen. The strings last as long as the client. */
