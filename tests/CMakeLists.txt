@@ -67,6 +67,8 @@ endif()
 
 # What need not be done again for each build.
 if(NOT FERRY_SANITIZE)
+    ferry_script_tests(package 600)
+
     add_test(NAME lab/prepare COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/lab/prepare)
     set_tests_properties(lab/prepare PROPERTIES
         LABELS lab TIMEOUT 900 COST 900 SKIP_RETURN_CODE 77 FIXTURES_SETUP lab)
