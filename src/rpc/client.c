@@ -2,6 +2,7 @@
 #include "rpc/channel.h"
 
 #include "base/log.h"
+#include "rpc/fence.h"
 
 #include <sys/random.h>
 #include <unistd.h>
@@ -203,13 +204,15 @@ static int read_groups(struct rpc_credentials *credentials)
 static int take_identity(struct rpc_client *client)
 {
     struct rpc_credentials credentials = {.is_unix = true, .uid = geteuid(), .gid = getegid()};
-    char machine[RPC_MAX_MACHINE_NAME + 1] = "";
+    char machine[FENCE_NAME_SIZE];
+    uint64_t random[2];
 
     /* A server's cache of replies tells one host's clients apart by little more than the XID. */
-    if (getrandom(&client->next_xid, sizeof client->next_xid, 0) < 0)
+    if (getrandom(random, sizeof random, 0) < 0)
         return fail_errno("cannot get a random number");
+    client->next_xid = (uint32_t)random[0];
+    fence_name(machine, random[1]);
     const int status = read_groups(&credentials);
-    (void)gethostname(machine, RPC_MAX_MACHINE_NAME);
     rpc_encode_identity(&client->identity, &credentials, machine);
     return status;
 }

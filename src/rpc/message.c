@@ -99,7 +99,7 @@ static bool get_sys_auth(struct xdr_bytes body, struct rpc_credentials *credenti
     struct xdr_reader in = xdr_reader_of(body.data, body.length);
 
     xdr_get_u32(&in); /* the stamp */
-    xdr_get_bytes(&in, MAX_PEER_MACHINE_NAME);
+    credentials->machine = xdr_get_bytes(&in, MAX_PEER_MACHINE_NAME);
     credentials->is_unix = true;
     credentials->uid = xdr_get_u32(&in);
     credentials->gid = xdr_get_u32(&in);

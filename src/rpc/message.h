@@ -26,6 +26,7 @@ struct rpc_credentials {
     uint32_t gid;
     uint32_t group_count;
     uint32_t groups[RPC_MAX_GROUPS];
+    struct xdr_bytes machine; /* of a call that was decoded */
 };
 
 /* A credential and a verifier, encoded once for many calls. */

@@ -62,7 +62,7 @@ int ferry_rpc_serve(struct ferry_context *const *contexts, size_t context_count,
         return fail_no_memory();
     *fresh = (struct ferry_rpc_server){
         .context = contexts[0],
-        .program = {given.number, given.version, given.once_only, handle, fresh},
+        .program = {given.number, given.version, given.once_only, handle, fresh, 0},
         .handler = given.handler,
         .user = given.user,
     };

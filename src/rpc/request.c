@@ -30,8 +30,10 @@ static void send_outcome(struct request *request, const struct cached_reply *rep
 
 static void conclude(struct request *request, const struct cached_reply *reply)
 {
+    if (request->is_past_fence)
+        fence_leave(request->session->fence);
     if (request->ticket.entry)
-        reply_cache_store(request->session->shard->service->cache, &request->ticket, reply);
+        reply_cache_store(request->cache, &request->ticket, reply);
     send_outcome(request, reply);
 }
 
@@ -100,8 +102,15 @@ static void replay(struct task *task)
     send_outcome(request, reply_cache_read(&request->ticket));
 }
 
+/* The client will try again, which an error would prevent. */
+static void drop_connection(struct request *request, int error)
+{
+    session_close(request->session, error);
+    request_end(request);
+}
+
 static void run_once(struct request *request, const struct rpc_program *program,
-                     const struct rpc_call_header *header)
+                     const struct rpc_call_header *header, struct reply_cache *cache)
 {
     const struct shard *const shard = request->session->shard;
     const struct call_identity call = {
@@ -113,7 +122,8 @@ static void run_once(struct request *request, const struct rpc_program *program,
 
     task_init(&request->ticket.ready, replay);
     request->ticket.loop = &shard->context->loop;
-    switch (reply_cache_enter(shard->service->cache, &call, clock_coarse(), &request->ticket)) {
+    request->cache = cache;
+    switch (reply_cache_enter(cache, &call, clock_coarse(), &request->ticket)) {
     case CACHE_RUN:
         program->handle(&request->public);
         break;
@@ -121,13 +131,63 @@ static void run_once(struct request *request, const struct rpc_program *program,
         replay(&request->ticket.ready);
         break;
     case CACHE_NO_MEMORY:
-        /* The client will try again, which an error would prevent. */
-        session_close(request->session, fail_no_memory());
-        request_end(request);
+        drop_connection(request, fail_no_memory());
         break;
     case CACHE_WAIT:
         break;
     }
+}
+
+static void retry_fence(struct timer *timer);
+
+static void pass_fence(struct request *request, const struct rpc_program *program)
+{
+    const struct session *const session = request->session;
+
+    switch (fence_enter(session->fence, session->number)) {
+    case FENCE_PASSED:
+        request->is_past_fence = true;
+        program->handle(&request->public);
+        break;
+    case FENCE_BUSY:
+        request->program = program;
+        timer_init(&request->retry, retry_fence);
+        timer_start(&session->shard->context->loop, &request->retry, 0);
+        break;
+    case FENCE_SUPERSEDED:
+        drop_connection(request, fail(-ECONNRESET, "it has a newer connection"));
+        break;
+    }
+}
+
+static void retry_fence(struct timer *timer)
+{
+    struct request *const request = CONTAINER_OF(timer, struct request, retry);
+
+    if (request->session->is_open)
+        pass_fence(request, request->program);
+    else
+        request_end(request);
+}
+
+static void run_in_order(struct request *request, const struct rpc_program *program,
+                         const struct rpc_call_header *header)
+{
+    struct session *const session = request->session;
+    const struct service *const service = session->shard->service;
+
+    if (UNLIKELY(!session->fence) &&
+        fence_hold(service->fences, request->public.credentials.machine, &session->fence) < 0)
+        drop_connection(request, -ENOMEM);
+    else if (session->fence)
+        pass_fence(request, program);
+    else
+        run_once(request, program, header, service->unfenced_cache);
+}
+
+static bool includes(uint64_t procedures, uint32_t procedure)
+{
+    return procedure < sizeof procedures * CHAR_BIT && (procedures >> procedure & 1);
 }
 
 static const struct rpc_program *find_program(const struct service *service,
@@ -170,9 +230,10 @@ static void run(struct request *request, const struct rpc_call_header *call)
     public->user = program->user;
     public->procedure = call->procedure;
     public->results = xdr_writer_of(request->results, sizeof request->results);
-    if (call->procedure < sizeof program->once_only * CHAR_BIT &&
-        (program->once_only >> call->procedure & 1))
-        run_once(request, program, call);
+    if (includes(program->once_only, call->procedure))
+        run_once(request, program, call, shard->service->cache);
+    else if (includes(program->never_late, call->procedure))
+        run_in_order(request, program, call);
     else
         program->handle(public);
 }
@@ -190,7 +251,6 @@ void request_dispatch(struct request *request, const uint8_t *message, size_t le
     } else if (outcome != OUTCOME_MALFORMED) {
         refuse(request, outcome);
     } else {
-        session_close(request->session, fail(-EPROTO, "it sent something that is no RPC call"));
-        request_end(request);
+        drop_connection(request, fail(-EPROTO, "it sent something that is no RPC call"));
     }
 }

@@ -30,7 +30,7 @@ struct rpc_server {
     atomic_uint sessions;
     void (*closed)(void *owner);
     void *owner;
-    unsigned next_shard;
+    uint64_t arrivals;
     unsigned open_shards;
     unsigned shard_count;
     struct shard *shards;
@@ -50,7 +50,8 @@ static bool has_room_for(const struct rpc_server *server, const union address *p
 static void hand_out(struct rpc_server *server, struct session *session)
 {
     atomic_fetch_add(&server->sessions, 1);
-    session_launch(session, &server->shards[server->next_shard++ % server->shard_count]);
+    session->number = server->arrivals++;
+    session_launch(session, &server->shards[session->number % server->shard_count]);
 }
 
 static void on_rdma_request(void *owner, struct connect_request *request)
@@ -86,6 +87,8 @@ static void on_tcp_accepted(struct acceptor *acceptor, int fd)
 static void free_server(struct rpc_server *server)
 {
     reply_cache_free(server->service.cache);
+    reply_cache_free(server->service.unfenced_cache);
+    fence_table_free(server->service.fences);
     allow_list_free(&server->allow);
     free(server->service.registration);
     free(server->shards);
@@ -190,7 +193,8 @@ static int make_service(struct service *service, const struct rpc_server_setup *
     if (service->credits > RPC_MAX_CREDITS)
         return fail(-EINVAL, "a depth of %u is above the limit of %d", service->credits,
                     RPC_MAX_CREDITS);
-    return reply_cache_new(&service->cache);
+    return reply_cache_new(&service->cache)
+               ?: reply_cache_new(&service->unfenced_cache) ?: fence_table_new(&service->fences);
 }
 
 static int listen_rdma(struct rpc_server *server, uint16_t port,

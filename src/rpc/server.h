@@ -37,6 +37,9 @@ struct rpc_program {
     uint64_t once_only;
     void (*handle)(struct rpc_request *request);
     void *user;
+    /* Bit N: procedure N may run twice, but its first run must not outlast the reply to a resend.
+     */
+    uint64_t never_late;
 };
 
 struct rpc_server_setup {

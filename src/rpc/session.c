@@ -102,6 +102,7 @@ struct request *request_new(struct session *session)
     request->session = session;
     request->holding_count = 0;
     request->has_overdraft = false;
+    request->is_past_fence = false;
     request->streamed = 0;
     request->ticket.entry = NULL;
     return request;
@@ -113,7 +114,7 @@ void request_end(struct request *request)
 
     return_buffers(request);
     if (request->ticket.entry)
-        reply_cache_leave(session->shard->service->cache, &request->ticket, clock_coarse());
+        reply_cache_leave(request->cache, &request->ticket, clock_coarse());
     pool_give(&session->shard->spare_requests, request);
     session->requests--;
     if (UNLIKELY(session->is_closed))
@@ -170,6 +171,8 @@ static void step(struct task *task)
     task_cancel(&session->step);
     timer_stop(&session->stall);
     list_remove(&session->link);
+    if (session->fence)
+        fence_release(shard->service->fences, session->fence);
     session->ops->destroy(session);
     shard_note_session_gone(shard);
 }
@@ -204,6 +207,7 @@ static void start(struct task *task)
 void session_launch(struct session *session, struct shard *shard)
 {
     session->shard = shard;
+    session->fence = NULL;
     for (size_t i = 0; i < COUNT_OF(session->quotas); i++)
         list_init(&session->quotas[i].waiting);
     timer_init(&session->stall, check_for_stall);

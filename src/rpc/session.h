@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "rpc/fence.h"
 #include "rpc/rdma_header.h"
 #include "rpc/reply_cache.h"
 #include "rpc/server.h"
@@ -17,6 +18,10 @@ struct service {
     uint32_t credits;
     int64_t stall_limit;
     struct reply_cache *cache;
+    /* For `never_late` calls. Those of clients that have no fence are run once, in a cache of their
+       own, since they are many. */
+    struct fence_table *fences;
+    struct reply_cache *unfenced_cache;
 };
 
 struct shard {
@@ -58,6 +63,8 @@ struct session {
     const struct session_ops *ops;
     struct shard *shard;
     struct list link;
+    uint64_t number; /* in the order of arrival */
+    struct fence *fence;
     bool is_open;
     bool is_closed; /* it is neither while closing */
     bool has_progressed;
@@ -83,6 +90,7 @@ struct request {
     struct session *session;
     uint32_t xid;
     bool has_overdraft;
+    bool is_past_fence;
     unsigned holding_count;
     struct holding holdings[2];
     struct buffer_claim claim;
@@ -90,11 +98,16 @@ struct request {
     void (*on_streamed)(struct rpc_request *request, size_t moved);
     size_t streamed; /* bytes of the bulk result that are with the caller already */
     struct cache_ticket ticket;
+    struct reply_cache *cache; /* the ticket's */
     struct iovec bulk;
     struct record record; /* its parts are the reply, on either transport */
     uint8_t reply_header[RPC_MAX_REPLY_HEADER];
     struct rpc_request public;
     uint8_t results[RPC_SMALL_RESULTS + XDR_UNIT];
+
+    /* While it waits at the fence. */
+    struct timer retry;
+    const struct rpc_program *program;
 
     /* For RDMA. */
     unsigned transfers_out;

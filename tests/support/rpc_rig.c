@@ -235,8 +235,8 @@ int rig_set_up(void **state)
     assert_non_null(rig);
     *rig = (struct rig){
         .device = *state,
-        .programs = {{TEST_PROGRAM, TEST_VERSION, 1 << TEST_ONCE, handle, rig},
-                     {TEST_PROGRAM, TEST_VERSION + 2, 0, handle, rig}},
+        .programs = {{TEST_PROGRAM, TEST_VERSION, 1 << TEST_ONCE, handle, rig, 1 << TEST_WRITE},
+                     {TEST_PROGRAM, TEST_VERSION + 2, 0, handle, rig, 0}},
         .file = memfd_create("rpc", MFD_CLOEXEC),
     };
     *state = rig;

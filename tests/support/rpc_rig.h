@@ -24,6 +24,7 @@
 enum test_procedure {
     TEST_ECHO,
     TEST_ONCE,   /* once_only */
+    TEST_WRITE,  /* never_late */
     TEST_STREAM, /* its bulk result is the start of the rig's file */
     TEST_POISON, /* the server drops the connection */
     TEST_MISSING,

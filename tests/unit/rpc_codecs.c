@@ -43,7 +43,7 @@ static enum header_verdict judge_header(struct xdr_reader in)
 
 static void a_call_with_unix_credentials(UNUSED void **state)
 {
-    const struct rpc_credentials credentials = {true, 1000, 100, 2, {4, 27}};
+    const struct rpc_credentials credentials = {true, 1000, 100, 2, {4, 27}, {0}};
     const struct rpc_call_header call = {0x11223344, 100003, 3, 6};
     struct xdr_reader wire = WORDS(0x11223344, 0, 2, 100003, 3, 6, 1, 36, 0, 5, 0x66657272,
                                    0x79000000, 1000, 100, 2, 4, 27, 0, 0);
@@ -70,7 +70,7 @@ static void the_largest_identity_fits(UNUSED void **state)
     uint8_t bytes[RPC_MAX_CALL_HEADER];
 
     memset(machine, 'm', sizeof machine - 1);
-    rpc_encode_identity(&identity, &(struct rpc_credentials){true, 1, 1, RPC_MAX_GROUPS, {0}},
+    rpc_encode_identity(&identity, &(struct rpc_credentials){true, 1, 1, RPC_MAX_GROUPS, {0}, {0}},
                         machine);
     const size_t length = rpc_encode_call(bytes, &(struct rpc_call_header){0}, &identity);
     assert_int_equal(length, RPC_MAX_CALL_HEADER);

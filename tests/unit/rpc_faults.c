@@ -152,6 +152,41 @@ static void a_resend_waits_for_the_first_run(void **state)
     assert_int_equal(rig->runs, 1);
 }
 
+static void a_resent_write_waits_until_the_first_has_ended(void **state)
+{
+    struct rig *const rig = *state;
+
+    rig->holds = true;
+    struct trial *const trial = trial_start(rig, (struct shape){TEST_WRITE, .bulk_out = 100});
+    RIG_AWAIT(rig, rig->held_count == 1);
+    rig_cut(rig);
+    RIG_AWAIT(rig, rig->client->state == LINK_UP);
+    rig_settle(rig);
+    assert_int_equal(rig->runs, 1);
+    rig_release(rig);
+    trial_expect(rig, trial, 0, "");
+}
+
+/* The first connection's thread is stopped with the call unread, and the second has another. */
+static void a_write_that_its_resend_overtook_never_runs(void **state)
+{
+    struct rig *const rig = *state;
+    struct ferry_context *const stopped = rig->server_contexts[1];
+
+    rig_call(rig, (struct shape){TEST_ECHO});
+    rig_cut(rig); /* to leave the listener's thread */
+    rig_call(rig, (struct shape){TEST_ECHO});
+    struct trial *const late = trial_start(rig, (struct shape){TEST_WRITE, .bulk_out = 100});
+    const unsigned runs = rig->runs;
+    rig->server_contexts[1] = rig->server_contexts[0];
+    rig_settle(rig);
+    rig_cut(rig);
+    trial_expect(rig, late, 0, "");
+    rig->server_contexts[1] = stopped;
+    rig_settle(rig);
+    assert_int_equal(rig->runs, runs + 1);
+}
+
 static void calls_survive_random_cuts_and_aborts(void **state)
 {
     struct rig *const rig = *state;
@@ -330,6 +365,8 @@ int main(int argc, char **argv)
         ON_ALL(a_late_answer_frees_its_credit_on_the_same_connection),
         ON_ALL(a_lost_reply_is_replayed),
         ON_ALL(a_resend_waits_for_the_first_run),
+        ON_ALL(a_resent_write_waits_until_the_first_has_ended),
+        ON_ALL(a_write_that_its_resend_overtook_never_runs),
         ON_ALL(calls_survive_random_cuts_and_aborts),
         ON_ALL(a_server_that_comes_back),
         ON_ALL(a_call_that_kills_connections_is_passed_and_slowed),
