@@ -61,9 +61,7 @@ ferry_script_tests(lab 600)
 
 add_subdirectory(gpu)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/fuzz)
-    add_subdirectory(fuzz)
-endif()
+add_subdirectory(fuzz)
 
 # What need not be done again for each build.
 if(NOT FERRY_SANITIZE)
