@@ -4,9 +4,25 @@
  */
 #include "grant/strategy.h"
 
+static bool is_declared(struct grantor *grantor, struct scatter list)
+{
+    while (list.length > 0) {
+        const struct iovec run = scatter_take_run(&list, SIZE_MAX);
+
+        if (!pinner_knows(&grantor->pinner, run.iov_base) ||
+            !pinner_knows(&grantor->pinner, (char *)run.iov_base + run.iov_len - 1))
+            return false;
+    }
+    return true;
+}
+
+/* What is not declared stays with this strategy, to be refused. */
 static const struct strategy *choose(struct grantor *grantor, const struct grant_request *request)
 {
-    return request->is_pooled ? auto_strategy.choose(grantor, request) : &global_strategy;
+    if (request->is_pooled)
+        return auto_strategy.choose(grantor, request);
+    return would_linger(grantor, request) && is_declared(grantor, request->list) ? &bounce_strategy
+                                                                                 : &global_strategy;
 }
 
 static int acquire(struct hold *hold, struct scatter *rest)

@@ -1,12 +1,9 @@
 /* register: pins each run with remote rights for this one operation. Unpinning is the revoke. */
 #include "grant/strategy.h"
 
-/* A device that goes on sending after the key is gone would leak what the buffer holds next. */
 static const struct strategy *choose(struct grantor *grantor, const struct grant_request *request)
 {
-    const bool lingers = !peer_writes(request) && grantor_has(grantor, DEVICE_LINGERING_SOURCES);
-
-    return lingers ? &bounce_strategy : &register_strategy;
+    return would_linger(grantor, request) ? &bounce_strategy : &register_strategy;
 }
 
 static int acquire(struct hold *hold, struct scatter *rest)

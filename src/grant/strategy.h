@@ -167,6 +167,12 @@ static inline bool peer_writes(const struct grant_request *request)
 
 /* For strategies. */
 
+/* A device that goes on sending after the key is gone would leak what the buffer holds next. */
+static inline bool would_linger(const struct grantor *grantor, const struct grant_request *request)
+{
+    return !peer_writes(request) && grantor_has(grantor, DEVICE_LINGERING_SOURCES);
+}
+
 int hold_take_key(struct hold *hold, struct key_pool *pool);
 /* Takes a fast or FMR key, and maps the front of `rest` into it. */
 int hold_map_key(struct hold *hold, struct key_pool *pool, struct scatter *rest);

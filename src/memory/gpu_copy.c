@@ -32,7 +32,7 @@ struct copier {
 
 static uint64_t bit_of(int ordinal)
 {
-    return UINT64_C(1) << ordinal;
+    return UINT64_C(1) << (unsigned)ordinal % MAX_GPUS;
 }
 
 /* Returns 0 or a CUDA_ERROR, as do the next two. */

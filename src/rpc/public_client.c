@@ -30,12 +30,12 @@ struct errand {
     size_t arguments_room;
 };
 
-static void on_done(struct rpc_call *call, int status, struct xdr_reader *results);
-
-static void end_unsent(struct errand *errand, int error)
+static void end_errand(struct errand *errand, int64_t result)
 {
+    op_finish(errand->op, result);
     list_remove(&errand->link);
-    on_done(&errand->call, error, NULL);
+    list_prepend(&errand->client->spares, &errand->link);
+    errand->client->running--;
 }
 
 /* Closing. */
@@ -59,7 +59,7 @@ void ferry_rpc_close(struct ferry_rpc_client *client)
     if (!client)
         return;
     while (!list_is_empty(&client->held))
-        end_unsent(LIST_HEAD_OF(&client->held, struct errand, link),
+        end_errand(LIST_HEAD_OF(&client->held, struct errand, link),
                    fail(-ECANCELED, "the client was closed"));
     rpc_client_close(client->core);
     client->core = NULL;
@@ -167,9 +167,7 @@ static void on_done(struct rpc_call *call, int status, struct xdr_reader *result
     struct errand *const errand = CONTAINER_OF(call, struct errand, call);
     struct ferry_rpc_client *const client = errand->client;
 
-    op_finish(errand->op, status < 0 ? status : take_results(errand, results));
-    list_prepend(&client->spares, &errand->link);
-    client->running--;
+    end_errand(errand, status < 0 ? status : take_results(errand, results));
     free_if_done(client);
 }
 
@@ -180,7 +178,7 @@ static void abort_call(void *state, int error)
     if (list_is_empty(&errand->link))
         rpc_abort(&errand->call, error);
     else
-        end_unsent(errand, error);
+        end_errand(errand, error);
 }
 
 static void submit(void *state)
@@ -190,7 +188,7 @@ static void submit(void *state)
     list_remove(&errand->link);
     const int status = rpc_submit(errand->client->core, &errand->call);
     if (status < 0)
-        end_unsent(errand, status);
+        end_errand(errand, status);
 }
 
 /* It stays among the spares until its call is accepted. */

@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #define MAX_TRANSFER (1024 * MIB)
 /* A power of two, since siw rounds its read queues up to one. */
@@ -67,6 +68,25 @@ static unsigned features_of(const struct ibv_device_attr_ex *attributes, bool is
     return features;
 }
 
+/* No capability bit tells of dma-buf, but an adapter that has it gets as far as the descriptor. */
+static bool takes_dma_buf(struct ibv_context *verbs)
+{
+    struct ibv_pd *const pd = ibv_alloc_pd(verbs);
+
+    if (!pd)
+        return false;
+    const bool takes =
+        !ibv_reg_dmabuf_mr(pd, 0, 0, 0, -1, 0) && errno != EOPNOTSUPP && errno != EPROTONOSUPPORT;
+    ibv_dealloc_pd(pd);
+    return takes;
+}
+
+static bool reaches_gpus(struct ibv_context *verbs, uint32_t vendor)
+{
+    return vendor != VENDOR_SIW && vendor != VENDOR_RXE &&
+           (takes_dma_buf(verbs) || access("/sys/module/nvidia_peermem", F_OK) == 0);
+}
+
 static uint32_t at_most(int offered, uint32_t wanted)
 {
     return (uint32_t)min_size((size_t)offered, wanted);
@@ -100,6 +120,8 @@ static int probe(struct verbs_adapter *adapter)
         .max_region = attributes->max_mr_size < SIZE_MAX ? attributes->max_mr_size : SIZE_MAX,
         .message_size = VERBS_MESSAGE_SIZE,
     };
+    if (reaches_gpus(adapter->verbs, attributes->vendor_id))
+        adapter->base.limits.features |= DEVICE_GPU_MEMORY;
     return verbs_set_nonblocking(adapter->verbs->async_fd);
 }
 

@@ -88,6 +88,8 @@ void verbs_close_domain(struct domain *domain);
 
 unsigned verbs_remote_rights(unsigned access);
 int verbs_pin(struct domain *domain, struct iovec range, unsigned access, struct key **key);
+int verbs_pin_gpu(struct domain *domain, const struct gpu_range *memory, unsigned access,
+                  struct key **key, void **alias);
 int verbs_create_key(struct domain *domain, enum key_kind kind, uint32_t entries, struct key **key);
 void verbs_destroy_key(struct key *key);
 

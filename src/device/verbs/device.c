@@ -61,6 +61,7 @@ const struct device_ops verbs_device = {
     .open_domain = verbs_open_domain,
     .close_domain = verbs_close_domain,
     .pin = verbs_pin,
+    .pin_gpu = verbs_pin_gpu,
     .create_key = verbs_create_key,
     .destroy_key = verbs_destroy_key,
 };

@@ -102,23 +102,46 @@ static int fail_pinning(struct iovec range, unsigned access)
                 range.iov_len, range.iov_base, writes ? "writable" : "readable");
 }
 
-int verbs_pin(struct domain *domain, struct iovec range, unsigned access, struct key **key)
+static int make_plain_key(struct domain *domain, struct ibv_mr *mr, struct iovec range,
+                          struct key **key)
 {
     struct verbs_key *const plain = new_key(domain, KEY_PLAIN);
 
-    if (!plain)
+    if (!plain) {
+        ibv_dereg_mr(mr);
         return fail_no_memory();
-    plain->mr =
-        ibv_reg_mr(verbs_domain_of(domain)->pd, range.iov_base, range.iov_len, rights_of(access));
-    if (!plain->mr) {
-        const int status = fail_pinning(range, access);
-        free_key(plain);
-        return status;
     }
-    plain->base.remote = plain->mr->rkey;
+    plain->mr = mr;
+    plain->base.remote = mr->rkey;
     plain->base.address = (uintptr_t)range.iov_base;
     *key = &plain->base;
     return 0;
+}
+
+int verbs_pin(struct domain *domain, struct iovec range, unsigned access, struct key **key)
+{
+    struct ibv_mr *const mr =
+        ibv_reg_mr(verbs_domain_of(domain)->pd, range.iov_base, range.iov_len, rights_of(access));
+
+    return mr ? make_plain_key(domain, mr, range, key) : fail_pinning(range, access);
+}
+
+int verbs_pin_gpu(struct domain *domain, const struct gpu_range *memory, unsigned access,
+                  struct key **key, void **alias)
+{
+    struct ibv_pd *const pd = verbs_domain_of(domain)->pd;
+    const struct iovec range = memory->range;
+    struct ibv_mr *const mr =
+        memory->fd < 0
+            ? ibv_reg_mr(pd, range.iov_base, range.iov_len, rights_of(access))
+            : ibv_reg_dmabuf_mr(pd, memory->offset, range.iov_len, (uintptr_t)range.iov_base,
+                                memory->fd, (int)rights_of(access));
+
+    if (!mr)
+        return fail_errno("cannot register %zu bytes of GPU memory %s", range.iov_len,
+                          memory->fd < 0 ? "as peer memory (nvidia-peermem)" : "by dma-buf");
+    *alias = range.iov_base;
+    return make_plain_key(domain, mr, range, key);
 }
 
 static int allocate_window(struct verbs_key *window)
