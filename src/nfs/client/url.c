@@ -113,7 +113,7 @@ static int parse_parameter(char *text, struct parsed_url *parsed)
     if (text && strcmp(name, "mountport") == 0)
         return parse_port(text, &parsed->url.mount_port);
     if (text && strcmp(name, "version") == 0) {
-        parsed->url.version = text;
+        parsed->url.version = strcmp(text, "4") == 0 ? "4.1" : text; /* as libnfs writes it */
         return 0;
     }
     if (!text || strcmp(name, "address") != 0)
@@ -155,14 +155,22 @@ static int parse_after_scheme(const char *text, struct parsed_url *parsed)
     return status;
 }
 
+/* In "NAME://", only a dot or a bracket shows that NAME is a host and not another scheme. */
+static bool has_other_scheme(const char *text, const char *slash)
+{
+    return slash[1] == '/' && text + strcspn(text, ".[") > slash;
+}
+
 static int parse(const char *text, struct parsed_url *parsed)
 {
     const char *const slash = strchr(text, '/');
 
     if (strncasecmp(text, SCHEME, strlen(SCHEME)) == 0)
         return parse_after_scheme(text + strlen(SCHEME), parsed);
-    if (!ferry_is_url(text) || slash[1] == '/')
-        return fail(-EINVAL, "'%.200s' is not an NFS URL: write " URL_FORM, text);
+    if (!ferry_is_url(text) || has_other_scheme(text, slash))
+        return fail(-EINVAL,
+                    "'%.200s' is not an NFS URL: write " URL_FORM ", or HOST:/PATH with one slash",
+                    text);
     char *const path = lay_out(parsed, text, (size_t)(slash - 1 - text), slash);
     const int status = parse_authority(parsed->text, &parsed->url);
     return status < 0 ? status : tidy_path(path, &parsed->url);
