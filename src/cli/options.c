@@ -4,6 +4,7 @@
 #include "units.h"
 
 #include <assert.h>
+#include <ctype.h>
 #include <getopt.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -81,9 +82,13 @@ static bool is_among(const char *choices, const char *text)
     }
 }
 
-static int set_text(const struct setting *setting, const char *text)
+static int set_text(const struct setting *setting, char *text)
 {
-    if (strchr(setting->value, '|') && !is_among(setting->value, text))
+    const bool is_choice = strchr(setting->value, '|');
+
+    for (char *at = text; is_choice && *at; at++)
+        *at = (char)tolower((unsigned char)*at);
+    if (is_choice && !is_among(setting->value, text))
         return report_misuse("--%s takes %s, not '%s'", setting->name, setting->value, text);
     *setting->text = text;
     return 0;
@@ -129,7 +134,7 @@ static int set_seconds(const struct setting *setting, const char *text)
                          setting->name, setting->least, setting->most, text);
 }
 
-static int apply(const struct setting *setting, const char *text)
+static int apply(const struct setting *setting, char *text)
 {
     if (setting->text)
         return set_text(setting, text);
@@ -160,6 +165,10 @@ static int refuse(const struct parser *parser, const char *argument)
     }
     if (optopt != 0)
         return report_misuse("unknown option '-%c'", optopt);
+    /* getopt_long() takes the start of a name, unless that fits several. */
+    for (int i = 0; i < parser->count; i++)
+        if (strncmp(parser->settings[i]->name, argument + 2, strcspn(argument + 2, "=")) == 0)
+            return report_misuse("option '%s' is ambiguous: write it in full", argument);
     return report_misuse("unknown option '%s'", argument);
 }
 

@@ -9,6 +9,7 @@
 #include "session.h"
 #include "text.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -21,16 +22,52 @@ struct probe {
     const char *url;
     const char *device;
     const char *version;
-    char *failure; /* NULL if it works */
+    char *failure;    /* NULL if it works */
+    const char *cure; /* NULL if the failure names its own, or none is known */
     char *registration;
     double round_trip;
 };
 
+#define CHECK_ROUTE "check the server's name or address, and the route to it"
+
+/* The first that fits is given. */
+static const struct {
+    const char *device; /* NULL for any */
+    int error;
+    const char *text;
+} cures[] = {
+    {"shm", ECONNREFUSED, "run 'ferry serve' on this host, as this user or as root"},
+    {"shm", ENODEV, "for another host, use another device"},
+    {"verbs", ENODEV, "use iwarp or tcp; an adapter needs its driver and an IP address"},
+    {"tcp", ECONNREFUSED,
+     "check ?nfsport= and ?mountport=; 'ferry serve' needs --listen, and --allow for this host"},
+    {NULL, ECONNREFUSED,
+     "check the port; 'ferry serve' needs --listen, and nfsd needs rdma=y in /etc/nfs.conf"},
+    {NULL, ECONNRESET, "check that the server admits this host, as by --allow"},
+    {NULL, ETIMEDOUT,
+     "check that the server runs and no firewall is in the way, or raise --timeout"},
+    {NULL, EHOSTUNREACH, CHECK_ROUTE},
+    {NULL, ENETUNREACH, CHECK_ROUTE},
+    {NULL, EPROTONOSUPPORT, "use the other version, as 'auto' does, or enable this one there"},
+    {NULL, ENOENT, "check the path; 'ferry ls nfs://HOST/' shows what the server exports"},
+};
+
+static const char *find_cure(const char *device, int64_t result)
+{
+    for (size_t i = 0; i < LENGTH_OF(cures); i++)
+        if (cures[i].error == -result && (!cures[i].device || strcmp(cures[i].device, device) == 0))
+            return cures[i].text;
+    return NULL;
+}
+
 static bool succeeds(struct probe *probe, int submitted)
 {
-    if (fiber_await(submitted) >= 0)
+    const int64_t result = fiber_await(submitted);
+
+    if (result >= 0)
         return true;
     probe->failure = or_exit(strdup(fiber_error()));
+    probe->cure = find_cure(probe->device, result);
     return false;
 }
 
@@ -63,13 +100,16 @@ static void try_server(void *argument)
     fiber_await(ferry_nfs_disconnect(nfs, fiber_op()));
 }
 
-static void print_probe(const struct probe *probe)
+/* `next` is NULL after the last. A cure that neighbours share is printed once, under them. */
+static void print_probe(const struct probe *probe, const struct probe *next)
 {
     printf("%-6s NFSv%-4s", probe->device, probe->version);
     if (probe->failure) {
         fputs("fails: ", stdout);
         print_escaped(stdout, probe->failure);
         putchar('\n');
+        if (probe->cure && (!next || next->cure != probe->cure))
+            printf("%15scure:  %s\n", "", probe->cure);
     } else {
         printf("works: registration %s, round trip %s\n", probe->registration,
                duration_in_words(probe->round_trip).text);
@@ -85,6 +125,7 @@ static void add_probe(json_object *array, const struct probe *probe)
     add_flag(object, "works", !probe->failure);
     if (probe->failure) {
         add_text(object, "reason", probe->failure);
+        add_text(object, "cure", probe->cure);
     } else {
         add_text(object, "registration", probe->registration);
         add_number(object, "round_trip_seconds", probe->round_trip);
@@ -103,7 +144,7 @@ static void print_probes(const char *url, const struct probe *probes, size_t cou
         if (global.json)
             add_probe(array, &probes[i]);
         else
-            print_probe(&probes[i]);
+            print_probe(&probes[i], i + 1 < count ? &probes[i + 1] : NULL);
     }
     if (global.json)
         print_json(object, "\n");

@@ -17,6 +17,7 @@ expect_error 'cannot write standard output' sh -c 'ferry --help >/dev/full'
 expect_misuse 'a command is needed' ferry
 expect_misuse "unknown command 'copy'" ferry copy
 expect_misuse "unknown option '--fast'.*ferry cp --help" ferry cp --fast a $url/b
+expect_misuse "'--re' is ambiguous" ferry cp --re a $url/b
 expect_misuse "unknown option '-z'" ferry ls -lz $url/
 expect_misuse 'needs a value' ferry ls $url/ --device
 expect_misuse 'takes no value' ferry ls $url/ --json=yes
@@ -53,7 +54,7 @@ read -ra pasted <<<"$(sed -n 's/^ *try: //p' "$server_log")"
 expect_equal "$("${pasted[@]}")" file
 expect_error 'read-only.*--writable' ferry rm "${pasted[2]}file"
 expect_json '[.attempts[] | select(.works) | .device] == ["shm"]' ferry info --json "${pasted[2]}"
-expect_match "$(ferry info "${pasted[2]}")" 'iwarp +NFSv3 +fails: .*refused'
+expect_match "$(ferry info "${pasted[2]}")" 'iwarp +NFSv3 +fails: .*refused.\s+cure: .*--listen'
 kill -USR1 "$server_pid"
 wait_until grep -Eq '^nfs\.getattr +[1-9]' "$server_log"
 kill -INT "$server_pid"
@@ -71,7 +72,9 @@ stop_server
 
 expect_json '[.attempts[] | select(.works) | .device] | unique == ["iwarp", "shm", "tcp"]' \
     ferry info --json $url/
-expect_json '.device == "iwarp"' ferry --device iwarp cp --json $url/file copy
+expect_json 'all(.attempts[]; .works or .cure)' ferry info --json $url/
+expect_error 'not 4$' ferry ls "$url/?version=4"
+expect_json '.device == "iwarp"' ferry --device iWARP cp --json $url/file copy
 expect_json '.device == "tcp"' ferry --json cp $url/file copy --device tcp
 
 quick=(--duration 20ms --file-size 2M --json)
