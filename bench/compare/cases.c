@@ -10,8 +10,8 @@ const struct bench_case cases[] = {
     {"file-write-1m-d8", {WORK_WRITE, MIB, 8, 1}, BYTES, "ferry_file", {1.6, 3}},
     {"file-stat-d32", {WORK_STAT, 1, 32, 1}, OPERATIONS, "ferry_file", {20, 30}},
     {"cp-1g", {WORK_COPY, READ_FILE_SIZE, 1, 1}, BYTES, "copy", {2, 2}},
-    {"tree-put-10k", {WORK_PUT_TREE, 4 * KIB, 1, 1}, OPERATIONS, "ferry_tree", {5, 5}},
-    {"tree-get-10k", {WORK_GET_TREE, 4 * KIB, 1, 1}, OPERATIONS, "ferry_tree", {5, 5}},
+    {"tree-put-10k", {WORK_PUT_TREE, 4 * KIB, 1, 1}, OPERATIONS, "ferry_tree", {5, 0}},
+    {"tree-get-10k", {WORK_GET_TREE, 4 * KIB, 1, 1}, OPERATIONS, "ferry_tree", {5, 0}},
     {"msg-64-d1", {WORK_MESSAGE, 64, 1, 1}, OPERATIONS, "ferry_transfer", {1, 1}},
     {"msg-64-d32", {WORK_MESSAGE, 64, 32, 1}, OPERATIONS, "ferry_transfer", {8, 2}},
     {"xfer-4k-d1", {WORK_TRANSFER, 4 * KIB, 1, 1}, OPERATIONS, "ferry_transfer", {1, 1.1}},
@@ -40,7 +40,7 @@ const struct bench_case cases[] = {
 const struct peer peers[] = {
     {"libnfs", FILE_WORK, ON_TCP | ON_SHM, {"sleep", "spin"}, ""},
     {"copy", WORK_COPY, ON_TCP | ON_SHM, {"nfs-cp"}, ""},
-    {"libnfs_tree", TREE_WORK, ON_TCP | ON_SHM, {"blocking"}, ""},
+    {"libnfs_tree", TREE_WORK, ON_TCP, {"blocking"}, ""},
 
     {"ucx", WORK_MESSAGE, ON_TCP, {"am", "tag"}, UCX_TCP},
     {"ucx", WORK_TRANSFER, ON_TCP, {"am", "tag", "put"}, UCX_TCP},
