@@ -203,7 +203,11 @@ static void start(struct qp *base, const struct qp_setup *setup)
     if (qp->soft.state != SOFT_CONNECTING)
         return;
     soft_qp_configure(&qp->soft, setup);
-    qp->has_crc = frame.wants_crc = frame.wants_crc || !is_over_loopback(qp->socket.fd);
+    if (is_over_loopback(qp->socket.fd))
+        tcp_stop_pacing(qp->socket.fd);
+    else
+        frame.wants_crc = true;
+    qp->has_crc = frame.wants_crc;
     frame.greeting = setup->greeting;
     frame.greeting_length = setup->greeting_length;
     if (!send_mpa_frame(qp->socket.fd, &frame)) {

@@ -3,10 +3,14 @@
 
 #include <signal.h>
 #include <sys/sendfile.h>
+#include <unistd.h>
 
 #define FRAME_OVERHEAD (TAGGED_HEADER_SIZE + MAX_TRAILER_SIZE)
 /* Below this, sharing one send with the rest of the batch beats saving the copy. */
 #define SENDFILE_LEAST (24 * KIB)
+
+/* The same on every architecture but Alpha and MIPS; glibc has no wrapper. */
+#define CACHESTAT_NUMBER 451
 
 enum progress {
     PROGRESS_MORE,
@@ -56,7 +60,7 @@ static enum progress pay_frame(struct iwarp_qp *qp, struct work *work)
     struct output *const out = &qp->out;
     off_t offset = (off_t)work->file.offset;
 
-    if (out->is_blocked || !iwarp_send_batch(qp, MSG_MORE))
+    if (!iwarp_send_batch(qp, MSG_MORE))
         return PROGRESS_BLOCKED;
     const ssize_t count = sendfile(qp->socket.fd, work->file.fd, &offset, out->file_bytes_owed);
     if (count < 0 && (errno == EAGAIN || errno == EINTR)) {
@@ -77,15 +81,10 @@ static enum progress pay_frame(struct iwarp_qp *qp, struct work *work)
     return count > 0 ? PROGRESS_MORE : PROGRESS_ENDED;
 }
 
-static enum progress start_frame(struct iwarp_qp *qp, struct work *work)
+static enum progress announce_frame(struct iwarp_qp *qp, const struct work *work)
 {
     const size_t length = iwarp_frame_length(work->local.length);
-    uint8_t last_byte;
 
-    /* sendfile() cannot be told not to wait. If a frame's last byte is cached, the rest nearly
-       always is. */
-    if (length < SENDFILE_LEAST || soft_file_read(work, length - 1, &last_byte, 1) == 0)
-        return copy_frame(qp, work, length);
     if (!iwarp_make_room(qp, FRAME_OVERHEAD))
         return PROGRESS_BLOCKED;
     put_header(&qp->out, work, length);
@@ -94,12 +93,21 @@ static enum progress start_frame(struct iwarp_qp *qp, struct work *work)
     return PROGRESS_MORE;
 }
 
+static enum progress copy_frames(struct iwarp_qp *qp, struct work *work)
+{
+    enum progress progress = PROGRESS_MORE;
+
+    while (progress == PROGRESS_MORE && work->local.length > 0)
+        progress = copy_frame(qp, work, iwarp_frame_length(work->local.length));
+    return progress;
+}
+
 static enum progress send_frames(struct iwarp_qp *qp, struct work *work)
 {
     enum progress progress = PROGRESS_MORE;
 
     while (progress == PROGRESS_MORE && work->local.length > 0)
-        progress = qp->out.file_bytes_owed > 0 ? pay_frame(qp, work) : start_frame(qp, work);
+        progress = qp->out.file_bytes_owed > 0 ? pay_frame(qp, work) : announce_frame(qp, work);
     return progress;
 }
 
@@ -121,11 +129,37 @@ static enum progress send_frames_without_sigpipe(struct iwarp_qp *qp, struct wor
     return progress;
 }
 
+/* By cachestat(2), which Linux has since 6.5, and refuses for a file that we may not write. */
+static bool is_in_page_cache(const struct file_range *file, size_t length)
+{
+    const size_t page = (size_t)getpagesize();
+    const uint64_t range[] = {file->offset, length};
+    struct {
+        uint64_t cached, dirty, writeback, evicted, recently_evicted;
+    } pages;
+
+    return syscall(CACHESTAT_NUMBER, file->fd, range, &pages, 0) == 0 &&
+           pages.cached * page >= file->offset % page + length;
+}
+
+/* sendfile() cannot be told not to wait. Reading the last byte shows that the file is long enough,
+   and that any reading ahead has finished. */
+static bool may_sendfile(const struct work *work)
+{
+    uint8_t last_byte;
+
+    return work->local.length >= SENDFILE_LEAST &&
+           (work->file.is_in_memory || is_in_page_cache(&work->file, work->local.length)) &&
+           soft_file_read(work, work->local.length - 1, &last_byte, 1) == 1;
+}
+
 bool iwarp_transmit_file(struct soft_qp *base, struct work *work)
 {
     struct iwarp_qp *const qp = iwarp_qp_of(base);
-    const bool may_sendfile = work->local.length >= SENDFILE_LEAST || qp->out.file_bytes_owed > 0;
 
-    return (may_sendfile ? send_frames_without_sigpipe(qp, work) : send_frames(qp, work)) !=
+    if (qp->out.is_blocked)
+        return false;
+    const bool sends = qp->out.file_bytes_owed > 0 || may_sendfile(work);
+    return (sends ? send_frames_without_sigpipe(qp, work) : copy_frames(qp, work)) !=
            PROGRESS_BLOCKED;
 }
