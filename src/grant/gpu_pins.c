@@ -26,21 +26,20 @@ static struct allocation *allocation_at(struct list *link)
 }
 
 /* Pins that are in use live on: they do not need the descriptor. */
-static void evict(struct gpu_cache *cache, struct allocation *allocation)
+static void evict(struct allocation *allocation)
 {
     if (allocation->local)
         pin_release(allocation->local);
     if (allocation->exported.fd >= 0)
         close(allocation->exported.fd);
     list_remove(&allocation->link);
-    cache->count--;
     free(allocation);
 }
 
 void gpu_cache_drain(struct gpu_cache *cache)
 {
     LIST_EACH (link, &cache->entries)
-        evict(cache, allocation_at(link));
+        evict(allocation_at(link));
     timer_stop(&cache->trim);
 }
 
@@ -54,9 +53,9 @@ static void trim(struct timer *timer)
         if (allocation->was_used)
             allocation->was_used = false;
         else
-            evict(cache, allocation);
+            evict(allocation);
     }
-    if (cache->count > 0)
+    if (!list_is_empty(&cache->entries))
         timer_start(cache->pinner->loop, timer, TRIM_TIME);
 }
 
@@ -65,6 +64,25 @@ void gpu_cache_init(struct gpu_cache *cache, struct pinner *pinner)
     *cache = (struct gpu_cache){.pinner = pinner};
     list_init(&cache->entries);
     timer_init(&cache->trim, trim);
+}
+
+static bool holds(const struct allocation *allocation, const void *address)
+{
+    return range_length_from(allocation->exported.range, address) > 0;
+}
+
+/* An older entry for the newest one's address is of memory that has been freed since. */
+static void make_room(struct gpu_cache *cache, const struct allocation *newest, const void *address)
+{
+    unsigned kept = 1;
+
+    LIST_EACH (link, &cache->entries) {
+        struct allocation *const allocation = allocation_at(link);
+
+        if (allocation != newest &&
+            (holds(allocation, address) || ++kept > MOST_CACHED_ALLOCATIONS))
+            evict(allocation);
+    }
 }
 
 static struct allocation *add(struct gpu_cache *cache, const struct gpu_place *place,
@@ -78,32 +96,26 @@ static struct allocation *add(struct gpu_cache *cache, const struct gpu_place *p
         free(allocation);
         return NULL;
     }
-    if (cache->count == MOST_CACHED_ALLOCATIONS)
-        evict(cache, allocation_at(cache->entries.previous));
     allocation->buffer_id = place->buffer_id;
     list_prepend(&cache->entries, &allocation->link);
-    cache->count++;
+    make_room(cache, allocation, address);
     counter_add(&loop->counters, COUNTER_GPU_EXPORTS, 1);
     if (!timer_is_running(&cache->trim))
         timer_start(loop, &cache->trim, TRIM_TIME);
     return allocation;
 }
 
-/* An entry for this address with another id is of memory that has been freed since. */
 static struct allocation *look_up(struct gpu_cache *cache, const struct gpu_place *place,
                                   const void *address)
 {
     LIST_EACH (link, &cache->entries) {
         struct allocation *const allocation = allocation_at(link);
 
-        if (range_length_from(allocation->exported.range, address) == 0)
-            continue;
-        if (allocation->buffer_id == place->buffer_id) {
+        if (allocation->buffer_id == place->buffer_id && holds(allocation, address)) {
             list_remove(link);
             list_prepend(&cache->entries, link);
             return allocation;
         }
-        evict(cache, allocation);
     }
     return add(cache, place, address);
 }

@@ -12,7 +12,6 @@
 struct gpu_cache {
     struct pinner *pinner;
     struct list entries; /* the latest used first */
-    unsigned count;
     struct timer trim;
 };
 
