@@ -21,6 +21,8 @@ _ferry() {
     [[ $previous != = ]] || previous=${COMP_WORDS[COMP_CWORD - 2]}
     if [[ $previous =~ ^--[a-z-]+$ ]]; then
         value=$(sed -nE "s/^ +(-\w, )*$previous ([^ ]+).*/\2/p" <<<"$help")
+    elif [[ $previous == "$command" && $current != -* ]]; then
+        value=$(sed -nE '1s/.*\] (\w+(\|\w+)+).*/\1/p' <<<"$help")
     fi
 
     if [[ ${value-} == *'|'* ]]; then

@@ -22,6 +22,7 @@ expect_equal "$(offers cp serve --wr)" ""
 expect_equal "$(offers serve --wr)" --writable
 expect_equal "$(offers cp --device '')" "auto shm verbs iwarp tcp"
 expect_equal "$(offers bench --pattern = rand)" "randread randwrite"
+expect_equal "$(offers lnet '')" "ping serve"
 expect_equal "$(offers serve --port '')" ""
 expect_equal "$(offers cp --recursive '')" ""
 expect_equal "$(offers cp -- --re)" ""

@@ -8,7 +8,8 @@ private_network
 . "$root/tests/system/manual.bash"
 need cc jq
 
-pages=(README.md docs/{adapters,architecture,command,files,gpu,library,rpc,server,speed,testing}.md)
+pages=(README.md docs/{adapters,architecture,command,files,gpu,interop}.md
+    docs/{library,rpc,server,speed,testing}.md)
 pages_of_other_tests=(docs/install.md)
 
 second_host
