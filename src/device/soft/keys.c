@@ -206,15 +206,16 @@ void soft_destroy_key(struct key *base)
 
 static int check_pages(struct iovec range, unsigned access)
 {
-    const int advice = access & ACCESS_LOCAL_WRITE ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
+    /* The kernel pins for writing whatever a window may be bound over. */
+    const bool writes = access & (ACCESS_LOCAL_WRITE | ACCESS_BIND);
+    const int advice = writes ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
     const size_t offset = (uintptr_t)range.iov_base % (size_t)getpagesize();
     char *const first = (char *)range.iov_base - offset;
 
     /* An empty range fails only if the kernel lacks the advice. */
     if (madvise(first, offset + range.iov_len, advice) == 0 || madvise(first, 0, advice) < 0)
         return 0;
-    return fail(-EFAULT, "the buffer is not mapped for %s",
-                access & ACCESS_LOCAL_WRITE ? "writing" : "reading");
+    return fail(-EFAULT, "the buffer is not mapped for %s", writes ? "writing" : "reading");
 }
 
 int soft_pin(struct domain *domain, struct iovec range, unsigned access, struct key **made)
