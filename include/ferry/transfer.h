@@ -49,7 +49,8 @@ int ferry_reconnect(struct ferry_connection *connection, struct ferry_op *op);
 /*
  * Ends the connection's operations, revokes its grants and frees them and it. It waits up to a
  * second for the peer to take the messages that were sent. A NULL connection is harmless if op is
- * too.
+ * too. The callbacks of those operations may still use the connection and revoke its grants; a
+ * second disconnect fails with -EALREADY.
  */
 int ferry_disconnect(struct ferry_connection *connection, struct ferry_op *op);
 
@@ -66,7 +67,8 @@ const char *ferry_connection_peer(const struct ferry_connection *connection);
 
 #define FERRY_MAX_MESSAGE 4088
 
-/* Completes once the message has been copied, which waits while `depth` are unreceived. */
+/* Completes once the message has been copied. That waits when `depth` are unreceived, and may
+   when more than half as many are. */
 int ferry_send(struct ferry_connection *connection, const void *data, size_t length,
                struct ferry_op *op);
 /* Copies the message now, to leave with the next poll, or fails with -EAGAIN. Fine in a callback.
@@ -117,7 +119,7 @@ void ferry_grant_descriptor(const struct ferry_grant *grant, struct ferry_descri
 /* Takes the access away and frees the grant, whatever the peer does, and also after the connection
    is lost. It cannot be cancelled and has no time limit: it resets the connection rather than wait
    long. It fails with -EIO, but still revokes, if what the peer wrote cannot be brought into a GPU.
- */
+   A call that is refused, as with -EDEADLK or -EBUSY, leaves the grant open. */
 int ferry_revoke(struct ferry_grant *grant, struct ferry_op *op);
 
 uint64_t ferry_descriptor_length(const struct ferry_descriptor *descriptor);
@@ -128,8 +130,8 @@ int ferry_descriptor_decode(struct ferry_descriptor *descriptor, const void *byt
 /*
  * Transfers, between pieces of any size and shape and the peer's grant from `offset` on. They
  * return the number of bytes. A write completes when its buffer is free; the peer knows that the
- * bytes are there when it gets a later message. Cancelling one that has begun resets the
- * connection.
+ * bytes are there when it gets a later message. A write that is cancelled, times out or fails
+ * resets the connection, so that no such message follows. So does a read, once it has begun.
  */
 int64_t ferry_read(struct ferry_connection *connection, const struct iovec *pieces, size_t count,
                    const struct ferry_descriptor *remote, uint64_t offset, struct ferry_op *op);

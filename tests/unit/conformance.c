@@ -118,6 +118,51 @@ static void the_last_message_outlives_a_disconnect(UNUSED void **state)
     assert_int_equal(FINISH(&far, ferry_receive, far.connection, text, sizeof text), -EPIPE);
 }
 
+struct cleanup {
+    struct ferry_grant *grant;
+    struct call revoke;
+    struct call disconnect;
+    unsigned failures;
+};
+
+/* As a caller would, whose every failed receive tidies up after itself. */
+static void clean_up(void *user, struct ferry_op *op, int64_t result)
+{
+    struct cleanup *const cleanup = user;
+
+    assert_true(result < 0);
+    if (cleanup->failures++ == 0) {
+        assert_ok(ferry_disconnect(near.connection, call_begin(&cleanup->disconnect, &near)));
+    } else {
+        assert_int_equal(ferry_disconnect(near.connection, op), -EALREADY);
+        assert_int_equal(ferry_reconnect(near.connection, op), -EALREADY);
+        assert_ok(ferry_revoke(cleanup->grant, call_begin(&cleanup->revoke, &near)));
+    }
+    ferry_op_free(op);
+}
+
+static void callbacks_may_tidy_up_during_a_disconnect(UNUSED void **state)
+{
+    struct cleanup cleanup = {0};
+    struct ferry_descriptor descriptor;
+    uint8_t byte;
+
+    cleanup.grant =
+        peer_grant(&near, &(struct iovec){near.arena, 100}, 1, FERRY_PEER_WRITES, &descriptor);
+    for (size_t i = 0; i < 2; i++) {
+        struct ferry_op *op;
+
+        assert_ok(ferry_op_new(near.context, clean_up, &cleanup, &op));
+        assert_ok(ferry_receive(near.connection, &byte, 1, op));
+    }
+    peers_disconnect(&far, far.connection);
+    AWAIT(cleanup.disconnect.is_done);
+    near.connection = NULL;
+    assert_true(cleanup.revoke.is_done);
+    assert_ok(call_finish(&cleanup.revoke, 0));
+    assert_ok(call_finish(&cleanup.disconnect, 0));
+}
+
 struct layout {
     struct iovec pieces[MAX_PIECES];
     size_t count;
@@ -278,6 +323,7 @@ int main(int argc, char **argv)
         PEERS_TEST(both_sides_flood_on_the_fewest_credits),
         PEERS_TEST(a_full_queue_holds_the_sender_back),
         PEERS_TEST(the_last_message_outlives_a_disconnect),
+        PEERS_TEST(callbacks_may_tidy_up_during_a_disconnect),
         PEERS_TEST(random_lists_match_the_model),
         PEERS_TEST(a_range_beyond_the_descriptor_is_refused_at_home),
         PEERS_TEST(the_named_strategy_is_the_one_counted),

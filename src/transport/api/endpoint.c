@@ -16,6 +16,10 @@ static void release(struct task *task)
     struct ferry_connection *const connection =
         CONTAINER_OF(task, struct ferry_connection, release);
 
+    /* Only now, since a callback that was already due may have revoked one itself. */
+    grants_revoke_all(connection);
+    if (connection->revoking > 0)
+        return;
     if (connection->disconnecting)
         op_finish(connection->disconnecting, 0);
     connection_free(connection->link);
@@ -29,8 +33,17 @@ static void release(struct task *task)
 void endpoint_release_if_done(struct ferry_connection *connection)
 {
     if ((connection->disconnecting || connection->is_new) && connection->state == ENDPOINT_LOST &&
-        connection->is_closed && connection->revoking == 0 && connection->accesses_out == 0)
+        connection->is_closed && connection->revoking == 0 && connection->accesses_out == 0) {
+        task_cancel(&connection->release); /* so that it follows every callback that is due */
         loop_defer(&connection->context->loop, &connection->release);
+    }
+}
+
+static int check_not_ending(const struct ferry_connection *connection)
+{
+    return connection->disconnecting
+               ? fail(-EALREADY, "ferry_disconnect() has been called on the connection")
+               : 0;
 }
 
 static size_t greet(void *owner, uint8_t *greeting)
@@ -95,8 +108,6 @@ static void on_closed(void *owner, int error, UNUSED const uint8_t *refusal, UNU
     connection->is_closed = true;
     timer_stop(&connection->farewell);
     grants_stop(connection);
-    if (connection->disconnecting)
-        grants_revoke_all(connection);
     endpoint_release_if_done(connection);
     if (was_open)
         messages_stop(connection);
@@ -231,6 +242,8 @@ int ferry_reconnect(struct ferry_connection *connection, struct ferry_op *op)
     int status = op_begin(connection->context, &op);
 
     if (status == 0)
+        status = check_not_ending(connection);
+    if (status == 0)
         status = check_may_reconnect(connection);
     if (status < 0)
         return status;
@@ -243,7 +256,9 @@ int ferry_disconnect(struct ferry_connection *connection, struct ferry_op *op)
 {
     if (!connection)
         return op ? fail(-EINVAL, "there is no connection") : 0;
-    const int status = op_begin(connection->context, &op);
+    int status = check_not_ending(connection);
+    if (status == 0)
+        status = op_begin(connection->context, &op);
     if (status < 0)
         return status;
     op_launch(op, NULL, NULL);
@@ -257,9 +272,7 @@ int ferry_disconnect(struct ferry_connection *connection, struct ferry_op *op)
     connection->state = ENDPOINT_LOST;
     error_save(&connection->loss, fail(-ECANCELED, "the connection was closed"));
     messages_stop(connection);
-    if (connection->is_closed)
-        grants_revoke_all(connection);
-    else
+    if (!connection->is_closed)
         timer_start(&connection->context->loop, &connection->farewell, FAREWELL_TIME);
     endpoint_release_if_done(connection);
     return (int)op_conclude(op);

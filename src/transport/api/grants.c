@@ -201,14 +201,19 @@ void ferry_grant_descriptor(const struct ferry_grant *grant, struct ferry_descri
 
 FLATTEN int ferry_revoke(struct ferry_grant *grant, struct ferry_op *op)
 {
-    const int status = op_begin(grant->connection->context, &op);
+    struct ferry_connection *const connection = grant->connection;
+    int status = op_begin(connection->context, &op);
 
     if (UNLIKELY(status < 0))
-        return status;
-    if (LIKELY(revoke(grant, op)))
-        return (int)op_succeed(op, 0);
-    op_launch(op, NULL, NULL);
-    return (int)op_conclude(op);
+        return fail(status, "the grant is still open: %s", ferry_error());
+    if (UNLIKELY(!revoke(grant, op))) {
+        op_launch(op, NULL, NULL);
+        return (int)op_conclude(op);
+    }
+    status = (int)op_succeed(op, 0);
+    if (UNLIKELY(connection->disconnecting))
+        endpoint_release_if_done(connection);
+    return status;
 }
 
 void grants_stop(struct ferry_connection *connection)

@@ -128,7 +128,7 @@ int ferry_receive(struct ferry_connection *connection, void *data, size_t size, 
 
     if (status == 0)
         status = gpu_check_host(&connection->context->gpus, data, size, "a message");
-    if (status == 0 && connection->unread == 0)
+    if (status == 0 && (connection->unread == 0 || connection->disconnecting))
         status = endpoint_check_open(connection);
     if (status < 0)
         return status;
