@@ -34,6 +34,9 @@ static void open_pools(struct grantor *grantor)
     slot_pool_init(&grantor->local_slots[false], pinner, gpus, 0);
     slot_pool_init(&grantor->local_slots[true], pinner, gpus,
                    has_open_sinks ? ACCESS_REMOTE_WRITE : ACCESS_LOCAL_WRITE);
+    /* Grants can hold the whole budget until a transfer is done, so that must not wait for them. */
+    for (size_t i = 0; i < DIRECTIONS; i++)
+        grantor->local_slots[i].has_reserve = true;
 }
 
 static void drain_pools(struct grantor *grantor)

@@ -81,9 +81,13 @@ int local_pin(struct grantor *grantor, struct local_map *map, struct scatter lis
 static int take_slot(struct grantor *grantor, struct local_map *map, struct scatter list)
 {
     struct slot_pool *const pool = &grantor->local_slots[map->is_sink];
-    const size_t length = min_size(list.length, LARGEST_SLOT);
-    const int status = slot_pool_is_busy(pool) ? -ENOBUFS : slot_take(pool, length, &map->slot);
+    size_t length = min_size(list.length, LARGEST_SLOT);
+    int status = slot_pool_is_busy(pool) ? -ENOBUFS : slot_take(pool, length, &map->slot);
 
+    if (status == -ENOBUFS && pool->lent == 0 && length > RESERVE_SLOT) {
+        length = RESERVE_SLOT;
+        status = slot_take(pool, length, &map->slot);
+    }
     if (status < 0)
         return status == -ENOBUFS ? grantor_wait(grantor) : status;
     map->original = list;

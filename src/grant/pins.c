@@ -93,6 +93,7 @@ static int try_pin(struct pinner *pinner, struct pin *pin)
 {
     struct region_table *const table = pinner->table;
     const bool fits =
+        pin->charge == 0 ||
         atomic_fetch_add(&table->pinned, pin->charge) + pin->charge <= table->pin_budget;
     const int status =
         fits ? pinner->domain->ops->pin(pinner->domain, pin->range, pin->access, &pin->key)
@@ -103,7 +104,7 @@ static int try_pin(struct pinner *pinner, struct pin *pin)
     if (status == -ENOMEM)
         return fail(-ENOBUFS,
                     "cannot pin %zu more bytes: raise the limit on locked memory (ulimit -l)",
-                    pin->charge);
+                    pin->range.iov_len);
     return status;
 }
 
@@ -119,8 +120,8 @@ static bool make_room(struct region_table *table, size_t charge, bool has_lock)
     return evicted;
 }
 
-static int new_pin(struct pinner *pinner, struct iovec range, unsigned access, bool has_lock,
-                   struct pin **made)
+static int new_charged_pin(struct pinner *pinner, struct iovec range, unsigned access,
+                           size_t charge, bool has_lock, struct pin **made)
 {
     struct pin *const pin = malloc(sizeof *pin);
     int status;
@@ -131,7 +132,7 @@ static int new_pin(struct pinner *pinner, struct iovec range, unsigned access, b
         .table = pinner->table,
         .range = range,
         .access = access,
-        .charge = charge_for(pinner, range, access),
+        .charge = charge,
         .users = 1,
     };
     do
@@ -144,6 +145,18 @@ static int new_pin(struct pinner *pinner, struct iovec range, unsigned access, b
     counter_add(&pinner->loop->counters, COUNTER_REGISTRATIONS, 1);
     *made = pin;
     return 0;
+}
+
+static int new_pin(struct pinner *pinner, struct iovec range, unsigned access, bool has_lock,
+                   struct pin **made)
+{
+    return new_charged_pin(pinner, range, access, charge_for(pinner, range, access), has_lock,
+                           made);
+}
+
+int pin_unbudgeted(struct pinner *pinner, struct iovec range, unsigned access, struct pin **pin)
+{
+    return new_charged_pin(pinner, range, access, 0, false, pin);
 }
 
 int pin_once(struct pinner *pinner, struct iovec range, unsigned access, struct pin **pin)

@@ -47,6 +47,8 @@ void pinner_clear(struct pinner *pinner, bool drops_domain);
 
 /* Pins exactly `range`, until pin_release(). */
 int pin_once(struct pinner *pinner, struct iovec range, unsigned access, struct pin **pin);
+/* The same, for a small range that is left out of the budget. */
+int pin_unbudgeted(struct pinner *pinner, struct iovec range, unsigned access, struct pin **pin);
 /*
  * Gets the pin of the region, or of the part of a huge one, that holds `address`. Fails with
  * -ENOENT, and no line, if there is no such region. Remote rights in `access` make it a standing

@@ -3,20 +3,33 @@
 #include "base/error.h"
 #include "grant/pins.h"
 
+#include <linux/capability.h>
 #include <search.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define HUGE_PAGE (2 * MIB)
 
-/* A quarter is left for the adapter's own queues and buffers. Root has no limit. */
+/* Being root is not enough: in a container root usually lacks this. */
+static bool may_lock_without_limit(void)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
+
+    return syscall(SYS_capget, &header, sets) == 0 &&
+           (sets[CAP_TO_INDEX(CAP_IPC_LOCK)].effective & CAP_TO_MASK(CAP_IPC_LOCK));
+}
+
+/* A quarter is left for the adapter's own queues and buffers. */
 static size_t default_pin_budget(void)
 {
     struct rlimit limit;
 
-    if (geteuid() == 0 || getrlimit(RLIMIT_MEMLOCK, &limit) < 0 || limit.rlim_cur > PTRDIFF_MAX)
+    if (may_lock_without_limit() || getrlimit(RLIMIT_MEMLOCK, &limit) < 0 ||
+        limit.rlim_cur > PTRDIFF_MAX)
         return PTRDIFF_MAX;
     return (size_t)limit.rlim_cur / 4 * 3;
 }

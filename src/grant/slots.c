@@ -81,6 +81,8 @@ static int pin_new_memory(struct slot_pool *pool, size_t size, struct pin **pin)
         slot_pool_drain(pool);
         status = pin_once(pool->pinner, (struct iovec){memory, size}, pool->access, pin);
     }
+    if (status == -ENOBUFS && pool->has_reserve && pool->lent == 0 && size <= RESERVE_SLOT)
+        status = pin_unbudgeted(pool->pinner, (struct iovec){memory, size}, pool->access, pin);
     if (status < 0)
         munmap(memory, size);
     return status;

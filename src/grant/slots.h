@@ -10,6 +10,7 @@
 #define SLOT_CLASSES 9
 #define SMALLEST_SLOT (4 * KIB)
 #define LARGEST_SLOT (SMALLEST_SLOT << (SLOT_CLASSES - 1))
+#define RESERVE_SLOT (32 * KIB)
 
 struct bounce_slot {
     struct list link;
@@ -26,6 +27,7 @@ struct slot_pool {
     struct pinner *pinner;
     struct gpus *gpus;
     unsigned access;
+    bool has_reserve; /* while it has lent nothing, a slot up to RESERVE_SLOT needs no budget */
     size_t lent;
     size_t spare;
     bool was_used;

@@ -1,12 +1,15 @@
 /* Faults that other RDMA libraries have shipped, on every device and strategy. */
 #include "support/replay.h"
 
+#include <linux/capability.h>
 #include <netinet/in.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -216,6 +219,62 @@ static void exhaustion_only_delays(UNUSED void **state)
     }
 }
 
+/* Neither side revokes until the other has read, so reading cannot wait for the budget. */
+static void grants_that_fill_the_budget_starve_no_transfer(UNUSED void **state)
+{
+    struct peer *const peers[] = {&near, &far};
+    struct ferry_descriptor descriptors[COUNT_OF(peers)];
+    struct ferry_grant *grants[COUNT_OF(peers)];
+
+    if (variant_uses("global"))
+        skip();
+    peers_remake(0, 2 * MIB);
+    for (size_t i = 0; i < COUNT_OF(peers); i++) {
+        const struct iovec all = {memset(peers[i]->arena, (int)i, ARENA_SIZE), ARENA_SIZE};
+
+        grants[i] = peer_grant(peers[i], &all, 1, FERRY_PEER_READS, &descriptors[i]);
+    }
+    for (size_t i = 0; i < COUNT_OF(peers); i++) {
+        static uint8_t copy[100 * KIB];
+
+        assert_ok(FINISH(peers[i], ferry_read, peers[i]->connection,
+                         &(struct iovec){copy, sizeof copy}, 1, &descriptors[!i], 0));
+        assert_true(holds_only(copy, sizeof copy, !i));
+    }
+    for (size_t i = 0; i < COUNT_OF(peers); i++)
+        assert_ok(FINISH(peers[i], ferry_revoke, grants[i]));
+}
+
+static void set_lock_privilege(bool is_wanted)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
+
+    assert_ok(syscall(SYS_capget, &header, sets));
+    sets[0].effective = sets[0].permitted & ~(is_wanted ? 0U : CAP_TO_MASK(CAP_IPC_LOCK));
+    assert_ok(syscall(SYS_capset, &header, sets));
+}
+
+/* Also for root, who in a container has a limit like anyone else. */
+static void a_grant_beyond_the_limit_is_refused(UNUSED void **state)
+{
+    struct ferry_grant *grant;
+    struct rlimit limit;
+
+    assert_ok(getrlimit(RLIMIT_MEMLOCK, &limit));
+    if (!variant.is_strict || limit.rlim_max < MIB)
+        skip();
+    assert_ok(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){MIB, limit.rlim_max}));
+    set_lock_privilege(false);
+    peers_remake(0, 0);
+    set_lock_privilege(true);
+    assert_ok(setrlimit(RLIMIT_MEMLOCK, &limit));
+    assert_int_equal(FINISH(&near, ferry_grant, near.connection,
+                            &(struct iovec){near.arena, ARENA_SIZE}, 1, FERRY_PEER_WRITES, &grant),
+                     -ENOBUFS);
+    assert_non_null(strstr(ferry_error(), "ulimit -l"));
+}
+
 static void expect_fault_reading_into(uint8_t *memory)
 {
     const struct iovec piece = {memory, BLOCK};
@@ -378,6 +437,8 @@ int main(int argc, char **argv)
         PEERS_TEST(stale_pinning_after_a_partial_unmap),
         PEERS_TEST(a_child_may_write_the_rest_of_a_page),
         PEERS_TEST(exhaustion_only_delays),
+        PEERS_TEST(grants_that_fill_the_budget_starve_no_transfer),
+        PEERS_TEST(a_grant_beyond_the_limit_is_refused),
         PEERS_TEST(read_only_memory_is_only_a_source),
         PEERS_TEST(a_buffer_beyond_the_limits_is_split),
         PEERS_TEST(three_hundred_pieces_arrive_exactly),
