@@ -3,7 +3,6 @@
 
 #include <stdlib.h>
 
-#define CONFIRMATION_TIME (2 * SECOND)
 #define SPARE_GRANTS 256
 
 static void destroy_grant(struct grant *grant)
@@ -281,7 +280,7 @@ static void on_invalidated(struct task *task)
     struct grantor *const grantor = grantor_of(hold);
 
     if (--grantor->unconfirmed > 0)
-        timer_start(grantor->setup.loop, &grantor->confirmation, CONFIRMATION_TIME);
+        grantor_await_confirmation(grantor);
     else
         timer_stop(&grantor->confirmation);
     if (hold->invalidation.status < 0)
@@ -305,7 +304,7 @@ bool hold_invalidate(struct hold *hold)
     if (qp->ops->invalidate(qp, hold->key, &hold->invalidation))
         return true;
     if (grantor->unconfirmed++ == 0)
-        timer_start(grantor->setup.loop, &grantor->confirmation, CONFIRMATION_TIME);
+        grantor_await_confirmation(grantor);
     return false;
 }
 

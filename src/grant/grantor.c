@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #define RETRY_TIME (20 * MILLISECOND)
+#define HALF_CONFIRMATION_TIME SECOND
 #define STRATEGY_LIST_SIZE 80
 
 static const struct strategy *const strategies[] = {
@@ -74,10 +75,23 @@ static void retry_after_pause(struct timer *timer)
     grantor_made_room(CONTAINER_OF(timer, struct grantor, retry_later));
 }
 
+void grantor_await_confirmation(struct grantor *grantor)
+{
+    grantor->is_overdue = false;
+    timer_start(grantor->setup.loop, &grantor->confirmation, HALF_CONFIRMATION_TIME);
+}
+
+/* The first half may have passed with the thread elsewhere, and the request not even posted. */
 static void give_up_on_confirmation(struct timer *timer)
 {
-    struct qp *const qp = CONTAINER_OF(timer, struct grantor, confirmation)->qp;
+    struct grantor *const grantor = CONTAINER_OF(timer, struct grantor, confirmation);
+    struct qp *const qp = grantor->qp;
 
+    if (!grantor->is_overdue) {
+        grantor->is_overdue = true;
+        timer_start(grantor->setup.loop, timer, HALF_CONFIRMATION_TIME);
+        return;
+    }
     qp->ops->close(qp, fail(-ECONNRESET, "the connection was reset to take a buffer back"));
 }
 

@@ -136,6 +136,7 @@ struct grantor {
     struct timer retry_later; /* for room that another connection has to make */
     uint32_t unconfirmed;     /* invalidations */
     struct timer confirmation;
+    bool is_overdue;
 
     /* The strategies' pools. */
     struct key_pool fast_keys;
@@ -226,6 +227,8 @@ void grant_settled(struct grant *grant, int status);
 /* Notes that something has to wait, and returns -EAGAIN. */
 int grantor_wait(struct grantor *grantor);
 void grantor_made_room(struct grantor *grantor);
+/* Starts, or starts again, the time after which an unconfirmed revoke closes the connection. */
+void grantor_await_confirmation(struct grantor *grantor);
 void grants_retry(struct grantor *grantor);
 void grants_free_spares(struct grantor *grantor);
 void singles_free_spares(struct grantor *grantor);

@@ -2,7 +2,8 @@
 #include "support/peers.h"
 
 #include "device/verbs/qp.h"
-#include "transport/context.h"
+#include "grant/strategy.h"
+#include "transport/api/endpoint.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -19,6 +20,7 @@
 static atomic_uint registrations;
 static atomic_uint arena_registrations; /* of near's */
 static atomic_bool refuses_to_pin;
+static bool library_lacks_windows;
 
 /* ibv_reg_mr() is a macro for either of these. */
 /* NOLINTBEGIN(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp) */
@@ -43,6 +45,18 @@ struct ibv_mr *__wrap_ibv_reg_mr_iova2(struct ibv_pd *pd, void *base, size_t len
 struct ibv_mr *__wrap_ibv_reg_mr(struct ibv_pd *pd, void *base, size_t length, int access)
 {
     return __wrap_ibv_reg_mr_iova2(pd, base, length, (uintptr_t)base, (unsigned)access);
+}
+
+struct ibv_context *__real_ibv_open_device(struct ibv_device *device);
+struct ibv_context *__wrap_ibv_open_device(struct ibv_device *device);
+
+struct ibv_context *__wrap_ibv_open_device(struct ibv_device *device)
+{
+    struct ibv_context *const verbs = __real_ibv_open_device(device);
+
+    if (verbs && library_lacks_windows)
+        verbs->ops.alloc_mw = NULL;
+    return verbs;
 }
 /* NOLINTEND(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp) */
 
@@ -76,6 +90,34 @@ static void steady_transfers_in_a_region_register_nothing(UNUSED void **state)
     }
     assert_int_not_equal(warm, 0);
     assert_int_equal(registrations, warm);
+}
+
+static void windows_that_are_only_claimed_go_unused(UNUSED void **state)
+{
+    only_once();
+    library_lacks_windows = true;
+    peers_remake(0, 0);
+    library_lacks_windows = false;
+    draw_bytes(0, far.arena, BLOCK);
+    exchange_range(&near, FERRY_PEER_WRITES, near.arena, far.arena, BLOCK);
+    assert_string_equal(ferry_connection_registration(near.connection), "register");
+}
+
+static void a_revoke_outlasts_its_threads_absence(UNUSED void **state)
+{
+    struct ferry_descriptor descriptor;
+    struct call revoke;
+
+    only_with_windows_over_regions();
+    struct ferry_grant *const grant =
+        peer_grant(&near, &(struct iovec){near.arena, BLOCK}, 1, FERRY_PEER_WRITES, &descriptor);
+    assert_ok(ferry_revoke(grant, call_begin(&revoke, &near)));
+    /* As if the thread had been busy elsewhere until the time for confirming ran out. */
+    timer_start(&near.context->loop, &connection_grantor(near.connection->link)->confirmation,
+                -SECOND);
+    near.context->loop.tick = 0;
+    assert_ok(call_finish(&revoke, 0));
+    assert_ok(peer_signal(&near));
 }
 
 struct worker {
@@ -320,6 +362,8 @@ int main(int argc, char **argv)
     };
     static const struct CMUnitTest tests[] = {
         PEERS_TEST(steady_transfers_in_a_region_register_nothing),
+        PEERS_TEST(windows_that_are_only_claimed_go_unused),
+        PEERS_TEST(a_revoke_outlasts_its_threads_absence),
         PEERS_TEST(many_threads_pin_a_region_once),
         PEERS_TEST(messages_flow_when_nothing_more_can_be_pinned),
         PEERS_TEST(many_peers_share_their_receives),

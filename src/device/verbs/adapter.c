@@ -46,17 +46,40 @@ static bool pages_on_demand(const struct ibv_odp_caps *paging)
            (paging->per_transport_caps.rc_odp_caps & needed) == needed;
 }
 
+static bool makes_window(struct ibv_context *verbs, enum ibv_mw_type type)
+{
+    struct ibv_pd *const pd = ibv_alloc_pd(verbs);
+    struct ibv_mw *const window = pd ? ibv_alloc_mw(pd, type) : NULL;
+
+    if (window)
+        ibv_dealloc_mw(window);
+    if (pd)
+        ibv_dealloc_pd(pd);
+    return window != NULL;
+}
+
+/*
+ * The flags tell what the kernel can do. Chelsio's and Broadcom's claim windows that their
+ * libraries lack, and then no other claim about keys is believed either.
+ */
+static unsigned key_features_of(struct ibv_context *verbs, unsigned flags)
+{
+    const bool claims_windows = flags & (IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B);
+    unsigned features = 0;
+
+    if ((flags & IBV_DEVICE_MEM_WINDOW) && makes_window(verbs, IBV_MW_TYPE_1))
+        features |= DEVICE_WINDOWS_1;
+    if ((flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B) && makes_window(verbs, IBV_MW_TYPE_2))
+        features |= DEVICE_WINDOWS_2;
+    if ((flags & IBV_DEVICE_MEM_MGT_EXTENSIONS) && (features != 0 || !claims_windows))
+        features |= DEVICE_SEND_INVALIDATE;
+    return features;
+}
+
 static unsigned features_of(const struct ibv_device_attr_ex *attributes, bool is_iwarp)
 {
-    const unsigned flags = attributes->orig_attr.device_cap_flags;
     unsigned features = DEVICE_PINS;
 
-    if (flags & IBV_DEVICE_MEM_WINDOW)
-        features |= DEVICE_WINDOWS_1;
-    if (flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B)
-        features |= DEVICE_WINDOWS_2;
-    if (flags & IBV_DEVICE_MEM_MGT_EXTENSIONS)
-        features |= DEVICE_SEND_INVALIDATE;
     if (pages_on_demand(&attributes->odp_caps))
         features |= DEVICE_ON_DEMAND;
     if (is_iwarp)
@@ -111,7 +134,8 @@ static int probe(struct verbs_adapter *adapter)
     adapter->reads_in = (uint8_t)at_most(attributes->max_qp_rd_atom, READ_DEPTH);
     adapter->reads_out = (uint8_t)at_most(attributes->max_qp_init_rd_atom, READ_DEPTH);
     adapter->base.limits = (struct device_limits){
-        .features = features_of(&extended, adapter->is_iwarp),
+        .features = features_of(&extended, adapter->is_iwarp) |
+                    key_features_of(adapter->verbs, attributes->device_cap_flags),
         .write_pieces = pieces,
         .read_pieces = adapter->is_iwarp || attributes->max_sge_rd < 1
                            ? 1
