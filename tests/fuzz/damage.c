@@ -23,6 +23,7 @@ enum edit {
     EDIT_REPEAT,
     EDIT_DELETE,
     EDIT_TRUNCATE,
+    EDIT_SET_NATIVE_WORD, /* for the rings and LNet */
     EDIT_COUNT,
 };
 
@@ -94,6 +95,9 @@ static size_t edit(uint8_t *bytes, size_t length, size_t room)
     switch (pick(EDIT_COUNT)) {
     case EDIT_SET_WORD:
         store_be32(at, pick_word());
+        return length;
+    case EDIT_SET_NATIVE_WORD:
+        memcpy(at, &(uint32_t){pick_word()}, WORD);
         return length;
     case EDIT_ADD_TO_WORD:
         store_be32(at, load_be32(at) + pick(17) - 8);

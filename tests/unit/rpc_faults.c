@@ -173,9 +173,9 @@ static void a_write_that_its_resend_overtook_never_runs(void **state)
     struct rig *const rig = *state;
     struct ferry_context *const stopped = rig->server_contexts[1];
 
-    rig_call(rig, (struct shape){TEST_ECHO});
+    rig_call(rig, (struct shape){0});
     rig_cut(rig); /* to leave the listener's thread */
-    rig_call(rig, (struct shape){TEST_ECHO});
+    rig_call(rig, (struct shape){0});
     struct trial *const late = trial_start(rig, (struct shape){TEST_WRITE, .bulk_out = 100});
     const unsigned runs = rig->runs;
     rig->server_contexts[1] = rig->server_contexts[0];

@@ -1,10 +1,12 @@
-/* The file client, whose every reply from a live server may be damaged. */
+/* The file client, whose every reply may be damaged: from Ferry's server, or the NFSv4.1 mock. */
 #include "support/raw_nfs.h"
 
 #undef assert_ok
 #include "fuzz/damage.h"
 #include "fuzz/scratch_export.h"
 #include "rpc/client.h"
+#include "support/file_mock.h"
+#include "support/nfs4_mock.h"
 
 #include <ferry/nfs.h>
 #include <stdio.h>
@@ -23,6 +25,7 @@ static struct diversion {
 static size_t in_flight;
 static size_t call_count;
 
+static struct ferry_context *context;
 static struct ferry_nfs *nfs;
 static struct ferry_file *file;
 static struct ferry_op *op;
@@ -69,7 +72,7 @@ static void on_done(UNUSED void *user, UNUSED struct ferry_op *ended, UNUSED int
 /* With nothing in flight, an operation that has begun is waiting out a pause. */
 static void turn(void)
 {
-    const bool is_idle = ferry_poll(raw.context, in_flight > 0 || call_count == 0 ? 100 : 5) == 0;
+    const bool is_idle = ferry_poll(context, in_flight > 0 || call_count == 0 ? 100 : 5) == 0;
 
     if (!is_done && (call_count > MAX_CALLS || (is_idle && in_flight == 0 && call_count > 0)))
         ferry_op_cancel(op);
@@ -85,7 +88,7 @@ static int64_t finish(int64_t started)
     return ferry_op_result(op);
 }
 
-static void close_file(void)
+static void drop_file(void)
 {
     if (file)
         finish(ferry_file_close(file, op));
@@ -165,7 +168,7 @@ static int start_by_path(const char *path)
     case 10:
         return ferry_nfs_readlink(nfs, NULL, path, target, sizeof target, op);
     default:
-        close_file();
+        drop_file();
         return ferry_nfs_open(nfs, NULL, path, PICK_FROM(flags), S_IRWXU, &file, op);
     }
 }
@@ -173,24 +176,42 @@ static int start_by_path(const char *path)
 void target_set_up(void)
 {
     scratch_open();
+    test_device = "shm";
+    begin_mock4_test(NULL);
+    assert_ok(ferry_nfs_disconnect(test_nfs, NULL));
+    call_count = 0;
+}
+
+/* Each URL has a port for MOUNT, so that the client never asks this host's rpcbind. */
+static void pick_server(char url[static URL_SIZE])
+{
+    if (pick(2) == 0) {
+        scratch_reset();
+        context = raw.context;
+        (void)snprintf(url, URL_SIZE, "nfs://127.0.0.1:%u/?mountport=%u",
+                       ferry_server_port(raw.server), ferry_server_tcp_port(raw.server));
+    } else {
+        mock4_forget_client();
+        mock4 = (struct mock4){.target_slot = MOCK4_SLOTS - 1, .size = MOCK4_FILE_ROOM / 2};
+        context = test_context;
+        (void)snprintf(url, URL_SIZE, "%.400s?mountport=%u", test_url, mock_tcp_port());
+    }
 }
 
 void target_run(void)
 {
-    char url[64];
+    char url[URL_SIZE];
 
-    scratch_reset();
-    (void)snprintf(url, sizeof url, "nfs://127.0.0.1:%u/?mountport=%u",
-                   ferry_server_port(raw.server), ferry_server_tcp_port(raw.server));
-    assert_ok(ferry_op_new(raw.context, on_done, NULL, &op));
-    if (finish(ferry_nfs_connect(raw.context, url, NULL, &nfs, op)) == 0) {
+    pick_server(url);
+    assert_ok(ferry_op_new(context, on_done, NULL, &op));
+    if (finish(ferry_nfs_connect(context, url, NULL, &nfs, op)) == 0) {
         for (unsigned i = 0; i < MAX_STEPS && has_input(); i++) {
             if (file && pick(2) == 0)
                 use_file();
             else
                 finish(start_by_path(pick_name()));
         }
-        close_file();
+        drop_file();
         assert_ok(ferry_nfs_disconnect(nfs, op));
         finish(0);
     }

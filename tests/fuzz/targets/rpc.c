@@ -29,8 +29,9 @@ static void answer_if_modest(struct rpc_request *request)
 {
     struct xdr_reader in = request->arguments;
     const uint32_t plain = xdr_get_u32(&in);
+    const size_t most = request->procedure == TEST_STREAM ? RPC_SMALL_RESULTS / 2 : MAX_PART;
 
-    if (plain > MAX_PART || xdr_get_u32(&in) > MAX_PART)
+    if (plain > most || xdr_get_u32(&in) > MAX_PART)
         rpc_refuse(request, RPC_GARBAGE_ARGUMENTS);
     else
         answer(request);
