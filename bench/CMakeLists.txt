@@ -9,6 +9,10 @@ target_compile_definitions(bench_compare PRIVATE CONTENDERS="${CMAKE_CURRENT_BIN
 target_link_libraries(bench_compare PRIVATE PkgConfig::COMMAND_DEPS Threads::Threads)
 set_target_properties(bench_compare PROPERTIES OUTPUT_NAME compare)
 
+add_executable(bench_strategies strategies.c)
+target_link_libraries(bench_strategies PRIVATE ferry)
+set_target_properties(bench_strategies PROPERTIES OUTPUT_NAME strategies)
+
 add_library(bench_trial OBJECT harness/trial.c harness/files.c harness/tree.c)
 add_library(bench_load OBJECT harness/load.c)
 
