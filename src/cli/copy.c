@@ -48,6 +48,13 @@ static bool is_up_to_date(const struct job *job)
            (old->tv_sec != new->tv_sec ? old->tv_sec > new->tv_sec : old->tv_nsec >= new->tv_nsec);
 }
 
+/* One file can be reached in two ways, as here and through a server. */
+static bool look_alike(const struct ferry_stat *a, const struct ferry_stat *b)
+{
+    return a->inode == b->inode && a->size == b->size && a->modified.tv_sec == b->modified.tv_sec &&
+           a->modified.tv_nsec == b->modified.tv_nsec;
+}
+
 /* Putting a link in place of the file that it leads to would lose that file. */
 static bool is_onto_itself(const struct job *job)
 {
@@ -58,14 +65,20 @@ static bool is_onto_itself(const struct job *job)
         return true;
     return S_ISLNK(job->stat->mode) && S_ISREG(job->old->mode) &&
            at(job->source)->stat(job->source, 0, &behind) == 0 &&
-           is_same_file(job->source, &behind, target, job->old);
+           (is_same_file(job->source, &behind, target, job->old) || look_alike(&behind, job->old));
 }
 
 /* A rename needs no permission to write, so this honours what cp(1) would stumble on. */
-static bool is_protected(const struct ferry_stat *old)
+static bool is_protected(const struct job *job)
 {
-    return S_ISREG(old->mode) && !(old->mode & (S_IWUSR | S_IWGRP | S_IWOTH)) &&
-           !copy_options.forces && geteuid() != 0;
+    const struct ferry_stat *const old = job->old;
+    uint32_t rights = S_IWGRP | S_IWOTH;
+
+    if (old->uid == geteuid())
+        rights = S_IWUSR;
+    else if (job->target->place.volume != &local_volume) /* a server may map us to the owner */
+        rights |= S_IWUSR;
+    return S_ISREG(old->mode) && !(old->mode & rights) && !copy_options.forces && geteuid() != 0;
 }
 
 /* If not, that has been reported or counted. */
@@ -78,7 +91,7 @@ static bool may_overwrite(const struct job *job)
     } else if (copy_options.only_updates && is_up_to_date(job)) {
         progress.skipped_files++;
         progress.skipped_bytes += S_ISREG(job->stat->mode) ? job->stat->size : 0;
-    } else if (is_protected(job->old)) {
+    } else if (is_protected(job)) {
         refuse(job, "it is read-only; -f replaces it anyway");
     } else if (is_special(job->old) &&
                (!may_be_stream(&job->target->place) || S_ISLNK(job->stat->mode))) {

@@ -118,11 +118,22 @@ static void copy_sources(const struct operands *sources, struct operand *destina
     }
 }
 
+/* As by "-" or /dev/stdout. What goes to a terminal or to /dev/null cannot be spoilt. */
+static bool is_standard_output(const char *destination)
+{
+    struct stat named, output;
+
+    return strcmp(destination, "-") == 0 ||
+           (!ferry_is_url(destination) && stat(destination, &named) == 0 &&
+            fstat(STDOUT_FILENO, &output) == 0 && !S_ISCHR(output.st_mode) &&
+            named.st_dev == output.st_dev && named.st_ino == output.st_ino);
+}
+
 static void copy_operands(struct operands *operands)
 {
     const struct operands sources = {operands->count - 1, operands->items};
     struct operand *const destination = &operands->items[sources.count];
-    const bool takes_output = destination->place.is_standard_stream;
+    const bool takes_output = is_standard_output(destination->place.label);
     const struct ferry_nfs *nfs = NULL;
 
     if (!operand_reach(destination))
@@ -143,7 +154,7 @@ static int run(int count, char **operands)
 {
     if (archives)
         copy_options.is_recursive = copy_options.preserves = true;
-    if (global.json && strcmp(operands[count - 1], "-") == 0)
+    if (global.json && is_standard_output(operands[count - 1]))
         return report_misuse("--json and the data cannot share standard output");
     return operands_run(count, operands, URLS_AND_PATHS, copy_operands);
 }

@@ -118,10 +118,9 @@ int main(int count, char **arguments)
     hold_standard_streams();
     setvbuf(stderr, NULL, _IOLBF, 0);
     const int status = dispatch(count, arguments);
+    const int error = flush_output();
 
-    if (fflush(stdout) != 0)
-        report_failure("cannot write standard output: %s", strerror(errno));
-    else if (ferror(stdout))
-        report_failure("cannot write standard output");
+    if (ferror(stdout))
+        report_failure("cannot write standard output: %s", strerror(error ?: EIO));
     return status == STATUS_DONE && report_failure_count() > 0 ? STATUS_FAILED : status;
 }

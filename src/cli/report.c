@@ -2,6 +2,7 @@
 
 #include "text.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -12,6 +13,14 @@
 static const char *command_name;
 static unsigned failure_count;
 static bool is_status_shown;
+static _Atomic int output_error;
+
+int flush_output(void)
+{
+    if (fflush(stdout) != 0)
+        output_error = errno;
+    return output_error;
+}
 
 void report_status(const char *line)
 {
@@ -33,7 +42,7 @@ FORMAT(2, 0) static void print_line(bool points_to_help, const char *format, va_
 
     if (vasprintf(&text, format, arguments) < 0)
         text = NULL;
-    fflush(stdout);
+    flush_output();
     flockfile(stderr); /* a server's threads log too */
     report_status("");
     fputs("ferry: ", stderr);

@@ -21,6 +21,9 @@ FORMAT(1, 2) int report_misuse(const char *format, ...);
 void report_set_command(const char *name);
 unsigned report_failure_count(void);
 
+/* Flushes standard output. Returns the errno of its latest failure, which stdio forgets, or 0. */
+int flush_output(void);
+
 /* Shows a line that the next one replaces, on a terminal. "" removes it. */
 void report_status(const char *line);
 

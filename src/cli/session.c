@@ -155,7 +155,7 @@ int session_run(void (*run)(void *argument), void *argument)
     fibers_close();
     session.context = NULL;
     ferry_context_free(context);
-    fflush(stdout);
+    flush_output();
     if (session.signal != 0)
         pass_on_signal(session.signal);
     return STATUS_DONE;

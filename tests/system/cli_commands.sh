@@ -65,11 +65,15 @@ for same in big ./big link hard; do
     expect_error 'same file' ferry cp $url/big $url/$same
 done
 expect_error 'same file' ferry cp -r $url/link $url/big
+expect_error 'same file' ferry cp -r export/link $url/big
+expect_error 'same file' ferry cp -r $url/link export/big
+expect_error 'standard output: No space left' sh -c "ferry ls $url/ >/dev/full"
 ferry cp -q export/big $url/big
 expect_same big export/big
 ferry cp -q $url/big /dev/null
 [[ -c /dev/null ]] || fail "/dev/null was replaced"
-ferry cp -q $url/folder/one /dev/stdout | cmp - one
+ferry cp $url/folder/one /dev/stdout | cmp - one
+expect_misuse 'share standard output' ferry cp --json $url/folder/one /dev/stdout
 echo first >appended
 ferry cat $url/folder/one >>appended
 expect_equal "$(<appended)" $'first\none'

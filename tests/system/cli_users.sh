@@ -55,6 +55,8 @@ expect_equal "$(attributes here/tree)" "$(attributes tree)"
 expect_error 'read-only; -f' "${user[@]}" cp here/name $url/locked
 "${user[@]}" cp -qf here/name $url/locked
 expect_equal "$(<here/locked)" near
+install -m 644 there/name theirs
+expect_error 'read-only; -f' "${user[@]}" cp $url/name theirs
 stop_server
 stop_server "$near_server"
 
