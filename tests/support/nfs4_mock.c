@@ -344,11 +344,12 @@ static uint32_t carry_out(struct compound *compound, uint32_t op)
 
 static void answer(struct rpc_request *request, uint8_t *memory)
 {
-    struct compound compound = {&request->arguments, &request->results, .memory = memory};
+    struct compound compound = {&request->arguments, &request->results, .handle = '/'};
     uint8_t *const header = xdr_reserve(compound.out, 3 * XDR_UNIT);
     uint32_t status = NFS4_OK;
     uint32_t count = 0;
 
+    compound.memory = memory;
     xdr_get_bytes(compound.in, UINT32_MAX);
     xdr_get_u32(compound.in);
     for (uint32_t left = xdr_get_u32(compound.in); left > 0 && status == NFS4_OK; left--) {
