@@ -3,9 +3,12 @@
 #include "base/error.h"
 
 #include <arpa/inet.h>
+#include <ctype.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+
+#define MAPPED_PREFIX_BITS 96
 
 static const char SEPARATORS[] = ", \t\r\n";
 
@@ -31,10 +34,20 @@ static bool parse_network(struct network *network, const char *item, size_t leng
     if (!prefix)
         return true;
     const unsigned long bits = strtoul(prefix, &end, 10);
-    if (end == prefix || *end != '\0' || bits > network->prefix_bits)
+    if (!isdigit((unsigned char)*prefix) || *end != '\0' || bits > network->prefix_bits)
         return false;
     network->prefix_bits = (unsigned)bits;
     return true;
+}
+
+/* Peers are compared in their IPv4 form, so ::ffff:192.0.2.1 would otherwise match nobody. */
+static void unmap_network(struct network *network)
+{
+    if (network->prefix_bits < MAPPED_PREFIX_BITS)
+        return;
+    address_unmap(&network->base);
+    if (network->base.any.sa_family == AF_INET)
+        network->prefix_bits -= MAPPED_PREFIX_BITS;
 }
 
 int allow_list_parse(struct allow_list *list, const char *text)
@@ -52,6 +65,7 @@ int allow_list_parse(struct allow_list *list, const char *text)
             return fail(-EINVAL, "'%.*s' is not an address or a network, such as 192.0.2.0/24",
                         (int)min_size(length, ADDRESS_TEXT_SIZE), text);
         }
+        unmap_network(&list->networks[list->count - 1]);
     }
     return 0;
 }

@@ -55,6 +55,9 @@ static void allow_lists_match_by_prefix(UNUSED void **state)
     assert_true(allows(" 198.51.100.1,\t192.0.2.7 ,", "192.0.2.7"));
     assert_false(allows("192.0.2.7", "192.0.2.6"));
     assert_true(allows("192.0.2.0/24", "::ffff:192.0.2.9"));
+    assert_true(allows("::ffff:192.0.2.9", "192.0.2.9"));
+    assert_true(allows("::ffff:192.0.2.0/120", "192.0.2.9"));
+    assert_false(allows("::ffff:192.0.2.0/120", "192.0.3.9"));
     assert_true(allows("2001:DB8::/33", "[2001:db8:7fff::1]"));
     assert_false(allows("2001:db8::/33", "2001:db8:8000::1"));
     assert_false(allows("0.0.0.0/0", "::1"));
@@ -63,7 +66,8 @@ static void allow_lists_match_by_prefix(UNUSED void **state)
 
 static void a_bad_network_is_named(UNUSED void **state)
 {
-    static const char *const bad[] = {"192.0.2.0/33", "192.0.2.0/", "192.0.2/24", "::1/-1", "*"};
+    static const char *const bad[] = {"192.0.2.0/33", "192.0.2.0/",   "192.0.2/24",
+                                      "::1/-1",       "192.0.2.0/-0", "*"};
     struct allow_list list;
 
     for (size_t i = 0; i < COUNT_OF(bad); i++) {
