@@ -96,6 +96,20 @@ int tcp_dial_result(int fd)
     return code == 0 ? 0 : fail(-code, "%s", strerror(code));
 }
 
+static const char *listening_cure(int error)
+{
+    switch (-error) {
+    case EADDRINUSE:
+        return "; stop the server that has the port, or choose another";
+    case EADDRNOTAVAIL:
+        return "; give an address of this host, or 0.0.0.0 or :: for all";
+    case EACCES:
+        return "; choose a port above 1023, which needs no privilege";
+    default:
+        return "";
+    }
+}
+
 int tcp_listen(union address *address)
 {
     const int fd = open_tcp(address);
@@ -109,7 +123,7 @@ int tcp_listen(union address *address)
         const int status = fail_errno("cannot listen on %s", address_text(address).text);
 
         close(fd);
-        return status;
+        return fail(status, "%s%s", ferry_error(), listening_cure(status));
     }
     const union address bound = socket_local_address(fd);
     address_set_port(address, address_port(&bound));

@@ -1,15 +1,17 @@
-/* The timer heap, allow lists, options and the context's loop. */
+/* The timer heap, allow lists, listening, options and the context's loop. */
 #include "support/testbed.h"
 
 #include "base/allow.h"
 #include "base/heap.h"
 #include "base/macros.h"
+#include "base/socket.h"
 
 #include <errno.h>
 #include <ferry/transfer.h>
 #include <poll.h>
 #include <pthread.h>
 #include <string.h>
+#include <unistd.h>
 
 #define POSTS 1000
 
@@ -74,6 +76,18 @@ static void a_bad_network_is_named(UNUSED void **state)
         assert_int_equal(allow_list_parse(&list, bad[i]), -EINVAL);
         assert_non_null(strstr(ferry_error(), bad[i]));
     }
+}
+
+static void a_port_that_is_taken_is_named_with_the_cure(UNUSED void **state)
+{
+    union address address = address_loopback(0);
+    const int fd = tcp_listen(&address);
+
+    assert_ok(fd);
+    assert_int_equal(tcp_listen(&address), -EADDRINUSE);
+    assert_non_null(strstr(ferry_error(), address_text(&address).text));
+    assert_non_null(strstr(ferry_error(), "choose another"));
+    close(fd);
 }
 
 static void options_of_another_size_are_understood(UNUSED void **state)
@@ -173,6 +187,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(the_heap_always_knows_its_least),
         cmocka_unit_test(allow_lists_match_by_prefix),
         cmocka_unit_test(a_bad_network_is_named),
+        cmocka_unit_test(a_port_that_is_taken_is_named_with_the_cure),
         cmocka_unit_test(options_of_another_size_are_understood),
         cmocka_unit_test(posts_wake_a_foreign_loop_and_keep_their_order),
         cmocka_unit_test(an_op_ends_once_by_timeout_or_cancel),
