@@ -144,6 +144,12 @@ static const struct strategy *first_choice(struct grantor *grantor,
     return strategy->choose ? strategy->choose(grantor, request) : strategy;
 }
 
+static bool copying_helps(const struct grant_request *request, int status)
+{
+    return status == -ENOBUFS || status == -E2BIG ||
+           (status == -EFAULT && peer_writes(request) && is_writable_unpinned(request->list));
+}
+
 /* What a strategy cannot pin or describe is copied, except by one that was asked never to copy. */
 static int try_open(struct grant *grant)
 {
@@ -152,8 +158,8 @@ static int try_open(struct grant *grant)
     const struct strategy *const strategy = first_choice(grant->grantor, &grant->request);
     int status = grant_acquire_holds(grant, strategy);
 
-    if (UNLIKELY(status == -ENOBUFS || status == -E2BIG) && strategy != &global_strategy &&
-        strategy != &bounce_strategy)
+    if (UNLIKELY(status < 0) && strategy != &global_strategy && strategy != &bounce_strategy &&
+        copying_helps(&grant->request, status))
         status = grant_acquire_holds(grant, &bounce_strategy);
     if (status == 0)
         grant_expose_holds(grant);

@@ -166,7 +166,10 @@ int local_map(struct grantor *grantor, struct local_map *map, struct scatter lis
     if (!is_sink && grantor_has(grantor, DEVICE_LINGERING_SOURCES))
         return local_bounce(grantor, map, list);
     const int status = grantor->strategy->map_local(grantor, map, list);
-    return status == -ENOBUFS ? local_bounce(grantor, map, list) : status;
+    list.length = min_size(list.length, LARGEST_SLOT);
+    if (status == -ENOBUFS || (status == -EFAULT && is_sink && is_writable_unpinned(list)))
+        return local_bounce(grantor, map, list);
+    return status;
 }
 
 static void on_landed(struct gpu_job *job, int status)

@@ -3,6 +3,7 @@
 #include "base/error.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #define PIN_DROPPED (-1)
@@ -323,6 +324,18 @@ int pin_run(struct pinner *pinner, struct iovec *run, unsigned access, struct pi
         adapter_has(pinner->adapter, DEVICE_ON_DEMAND))
         return pin_once(pinner, *run, access | ACCESS_ON_DEMAND, pin);
     return status;
+}
+
+bool is_writable_unpinned(struct scatter list)
+{
+    while (list.length > 0) {
+        const struct iovec run = scatter_take_run(&list, SIZE_MAX);
+        const size_t offset = (uintptr_t)run.iov_base % (size_t)getpagesize();
+
+        if (madvise((char *)run.iov_base - offset, offset + run.iov_len, MADV_POPULATE_WRITE) < 0)
+            return false;
+    }
+    return true;
 }
 
 bool pinner_knows(struct pinner *pinner, const void *address)

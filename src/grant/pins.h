@@ -62,6 +62,10 @@ int pin_gpu(struct pinner *pinner, const struct gpu_range *memory, unsigned acce
             struct pin **pin);
 void pin_release(struct pin *pin);
 
+/* After -EFAULT: the kernel will not pin a disk file's shared mapping for writing, though a copy
+   into it is safe. Only for memory that is about to be written, since this dirties it. */
+bool is_writable_unpinned(struct scatter list);
+
 bool pinner_knows(struct pinner *pinner, const void *address);
 
 /* How many bytes the pin covers from `address`. */

@@ -1,5 +1,5 @@
 /* What only the verbs device has to get right. Most of it needs an adapter: see tests/lab. */
-#include "support/peers.h"
+#include "support/replay.h"
 
 #include "device/verbs/qp.h"
 #include "grant/strategy.h"
@@ -20,7 +20,15 @@
 static atomic_uint registrations;
 static atomic_uint arena_registrations; /* of near's */
 static atomic_bool refuses_to_pin;
-static bool library_lacks_windows;
+static bool arena_is_like_a_file; /* near's */
+static unsigned lacking_windows;  /* a bit for each type that the adapter claims in vain */
+static struct ibv_mw *(*real_alloc_mw)(struct ibv_pd *pd, enum ibv_mw_type type);
+
+static struct ibv_mw *alloc_some_windows(struct ibv_pd *pd, enum ibv_mw_type type)
+{
+    errno = EOPNOTSUPP;
+    return lacking_windows & 1U << type ? NULL : real_alloc_mw(pd, type);
+}
 
 /* ibv_reg_mr() is a macro for either of these. */
 /* NOLINTBEGIN(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp) */
@@ -37,8 +45,14 @@ struct ibv_mr *__wrap_ibv_reg_mr_iova2(struct ibv_pd *pd, void *base, size_t len
         errno = ENOMEM;
         return NULL;
     }
+    const bool is_in_arena = (uintptr_t)base - (uintptr_t)near.arena < ARENA_SIZE;
+    if (is_in_arena && arena_is_like_a_file &&
+        (access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND))) {
+        errno = EFAULT;
+        return NULL;
+    }
     registrations++;
-    arena_registrations += (uintptr_t)base - (uintptr_t)near.arena < ARENA_SIZE;
+    arena_registrations += is_in_arena;
     return __real_ibv_reg_mr_iova2(pd, base, length, iova, access);
 }
 
@@ -54,8 +68,10 @@ struct ibv_context *__wrap_ibv_open_device(struct ibv_device *device)
 {
     struct ibv_context *const verbs = __real_ibv_open_device(device);
 
-    if (verbs && library_lacks_windows)
-        verbs->ops.alloc_mw = NULL;
+    if (verbs && lacking_windows) {
+        real_alloc_mw = verbs->ops.alloc_mw;
+        verbs->ops.alloc_mw = alloc_some_windows;
+    }
     return verbs;
 }
 /* NOLINTEND(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp) */
@@ -92,15 +108,47 @@ static void steady_transfers_in_a_region_register_nothing(UNUSED void **state)
     assert_int_equal(registrations, warm);
 }
 
+static void remake_without_windows(unsigned types)
+{
+    lacking_windows = types;
+    peers_remake(0, 0);
+    lacking_windows = 0;
+}
+
 static void windows_that_are_only_claimed_go_unused(UNUSED void **state)
 {
     only_once();
-    library_lacks_windows = true;
-    peers_remake(0, 0);
-    library_lacks_windows = false;
+    remake_without_windows(1U << IBV_MW_TYPE_1 | 1U << IBV_MW_TYPE_2);
     draw_bytes(0, far.arena, BLOCK);
     exchange_range(&near, FERRY_PEER_WRITES, near.arena, far.arena, BLOCK);
     assert_string_equal(ferry_connection_registration(near.connection), "register");
+}
+
+static void windows_of_type_1_keep_the_promise(UNUSED void **state)
+{
+    only_with_windows_over_regions();
+    remake_without_windows(1U << IBV_MW_TYPE_2);
+    EACH_DIRECTION(direction)
+    {
+        for (size_t i = 0; i < 20; i++) {
+            draw_bytes(i, far.arena, BLOCK);
+            exchange_range(&near, direction, near.arena + i, far.arena, BLOCK);
+        }
+        assert_int_equal(replay_after(ENDING_SUCCESS, direction, SMALL_GRANT), VERDICT_REFUSED);
+        peers_reconnect();
+    }
+}
+
+static void memory_that_cannot_be_pinned_is_copied_into(UNUSED void **state)
+{
+    if (variant_uses("global"))
+        skip();
+    arena_is_like_a_file = true;
+    draw_bytes(0, far.arena, 300 * KIB);
+    exchange_range(&near, FERRY_PEER_WRITES, near.arena + 1, far.arena, 300 * KIB);
+    draw_bytes(1, far.arena, 300 * KIB);
+    exchange_range(&far, FERRY_PEER_READS, far.arena, near.arena + 1, 300 * KIB);
+    arena_is_like_a_file = false;
 }
 
 static void a_revoke_outlasts_its_threads_absence(UNUSED void **state)
@@ -363,6 +411,8 @@ int main(int argc, char **argv)
     static const struct CMUnitTest tests[] = {
         PEERS_TEST(steady_transfers_in_a_region_register_nothing),
         PEERS_TEST(windows_that_are_only_claimed_go_unused),
+        PEERS_TEST(windows_of_type_1_keep_the_promise),
+        PEERS_TEST(memory_that_cannot_be_pinned_is_copied_into),
         PEERS_TEST(a_revoke_outlasts_its_threads_absence),
         PEERS_TEST(many_threads_pin_a_region_once),
         PEERS_TEST(messages_flow_when_nothing_more_can_be_pinned),

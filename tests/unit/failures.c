@@ -228,9 +228,9 @@ static void grants_that_fill_the_budget_starve_no_transfer(UNUSED void **state)
 
     if (variant_uses("global"))
         skip();
-    peers_remake(0, 2 * MIB);
+    peers_remake(0, MIB);
     for (size_t i = 0; i < COUNT_OF(peers); i++) {
-        const struct iovec all = {memset(peers[i]->arena, (int)i, ARENA_SIZE), ARENA_SIZE};
+        const struct iovec all = {memset(peers[i]->arena, (int)i, MIB), MIB};
 
         grants[i] = peer_grant(peers[i], &all, 1, FERRY_PEER_READS, &descriptors[i]);
     }
@@ -275,7 +275,7 @@ static void a_grant_beyond_the_limit_is_refused(UNUSED void **state)
     assert_non_null(strstr(ferry_error(), "ulimit -l"));
 }
 
-static void expect_fault_reading_into(uint8_t *memory)
+static void expect_fault_reading_into(void *memory)
 {
     const struct iovec piece = {memory, BLOCK};
     struct ferry_descriptor descriptor;
