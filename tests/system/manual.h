@@ -12,14 +12,14 @@
 #include <ferry/transfer.h>
 
 extern struct ferry_context *context;
+extern struct ferry_region *region;
 extern struct ferry_nfs *nfs;
 extern struct ferry_file *file;
 extern struct ferry_rpc_client *client;
 extern struct ferry_op *op, *ops[], *finished[];
 extern struct extent extent;
 extern ferry_callback on_read;
-extern void *user, *buffers[];
-extern char buffer[4096];
+extern void *user, *buffer, *buffers[];
 extern size_t size;
 extern uint64_t offset, offsets[];
 extern int64_t length;

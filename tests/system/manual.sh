@@ -9,7 +9,7 @@ private_network
 need cc jq
 
 pages=(README.md docs/{adapters,architecture,command,files,gpu,interop}.md
-    docs/{library,rpc,server,speed,testing}.md)
+    docs/{library,registration,rpc,server,speed,testing}.md)
 pages_of_other_tests=(docs/install.md)
 
 second_host
