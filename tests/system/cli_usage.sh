@@ -73,7 +73,7 @@ stop_server
 expect_json '[.attempts[] | select(.works) | .device] | unique == ["iwarp", "shm", "tcp"]' \
     ferry info --json $url/
 expect_json 'all(.attempts[]; .works or .cure)' ferry info --json $url/
-expect_error 'not 4$' ferry ls "$url/?version=4"
+expect_error 'does not offer NFS version 4.1' ferry ls "$url/?version=4"
 expect_json '.device == "iwarp"' ferry --device iWARP cp --json $url/file copy
 expect_json '.device == "tcp"' ferry --json cp $url/file copy --device tcp
 

@@ -194,6 +194,10 @@ static void bad_options_are_refused(UNUSED void **state)
         assert_true(ferry_nfs_connect(test_context, test_url, cases[i], &nfs, NULL) < 0);
         assert_non_null(strstr(ferry_error(), "pigeon"));
     }
+    expect_line(ferry_nfs_connect(test_context, test_url,
+                                  FERRY_OPTIONS(.device = test_device, .nfs_version = "4.1"), &nfs,
+                                  NULL),
+                -EPROTONOSUPPORT, "choose 3 or auto");
     expect(ferry_nfs_connect(test_context, test_url, FERRY_OPTIONS(.connections = 65), &nfs, NULL),
            -EINVAL);
 }

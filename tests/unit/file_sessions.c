@@ -42,7 +42,7 @@ static void each_client_has_its_own_name_and_leaves_nothing(UNUSED void **state)
 
     assert_string_equal(ferry_nfs_version(test_nfs), "4.1");
     memcpy(first, mock4.owner, sizeof first);
-    mock_reconnect("?version=4.1");
+    mock_reconnect("?version=4");
     assert_string_not_equal(mock4.owner, first);
     put_file("link", "text");
     expect_file("file", "text");

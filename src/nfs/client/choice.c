@@ -204,10 +204,17 @@ static void on_4_1_attached(struct request *request, int status)
     }
 }
 
+static void on_named_attached(struct request *request, int status)
+{
+    if (status == -EPROTONOSUPPORT && request->nfs->version == &nfs_version_4_1)
+        error_set("the server does not offer NFS version 4.1: choose 3 or auto");
+    choice_of(request)->done(request, status);
+}
+
 void choice_start(struct choice *choice, struct ferry_nfs *nfs, request_done *done)
 {
     request_init(&choice->request, nfs, choice->arguments, sizeof choice->arguments);
     choice->done = done;
     attach(&choice->request, nfs->version ?: &nfs_version_4_1,
-           nfs->version ? done : on_4_1_attached);
+           nfs->version ? on_named_attached : on_4_1_attached);
 }

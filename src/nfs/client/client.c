@@ -180,6 +180,8 @@ static int resolve_hosts(struct connecting *connecting, const char *source, uint
     const char *const *further = nfs->url->addresses;
     int status = address_resolve(nfs->url->host, port, &connecting->hosts[0]);
 
+    if (status < 0 && strcmp(nfs->url->host, "nfs") == 0)
+        error_set("%s; a URL starts with nfs://, with two slashes", ferry_error());
     for (connecting->host_count = 1; *further && status == 0; further++)
         status = address_resolve(*further, port, &connecting->hosts[connecting->host_count++]);
     if (status < 0 || !source)
