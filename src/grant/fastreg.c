@@ -1,7 +1,7 @@
 /* fastreg: maps the list into a ready-made key, which a work request opens under a new name. */
 #include "grant/strategy.h"
 
-#define RUNS_PER_KEY 256
+#define RUNS_PER_KEY 257 /* the pages of 1 MiB, at any alignment */
 
 static bool has_bound_keys(UNUSED const struct adapter *adapter)
 {
