@@ -10,7 +10,7 @@ target_link_libraries(gpu_support PUBLIC test_support)
 target_compile_definitions(gpu_support PRIVATE DOUBLE_PATH="$<TARGET_SONAME_FILE:cuda_double>")
 add_dependencies(gpu_support cuda_double)
 
-foreach(name IN ITEMS calls files nearness transfers)
+foreach(name IN ITEMS calls files lnet nearness transfers)
     add_executable(test_gpu_${name} ${name}.c)
     target_link_libraries(test_gpu_${name} PRIVATE gpu_support)
     ferry_test(gpu ${name} 120 $<TARGET_FILE:test_gpu_${name}>)

@@ -3,15 +3,6 @@
 # shellcheck source=tests/lab/lib.sh
 . "$(dirname "$0")/lib.sh"
 
-# run_test NAME [WRAPPER...], in the guest. It shows a program's output only if that fails.
-run_test() {
-    FERRY_TEST_ADAPTER=$guest_address "${@:2}" "$FERRY_BUILD/tests/test_$1" >/tmp/output 2>&1 || {
-        grep -vE '^\[ +(RUN|OK|SKIPPED) +\]' /tmp/output
-        return 1
-    }
-    echo "$1: $(grep -c ' OK \]' /tmp/output) passed"
-}
-
 for adapter in rxe siw; do
     echo "On $adapter:"
     add_adapter "$adapter"

@@ -83,6 +83,15 @@ stop_guest_server() {
     reap "$guest_server_pid" || fail "the guest's server ended badly: $(cat "$work"/.server.*)"
 }
 
+# run_test NAME [WRAPPER...], in the guest. It shows a program's output only if that fails.
+run_test() {
+    FERRY_TEST_ADAPTER=$guest_address "${@:2}" "$FERRY_BUILD/tests/test_$1" >/tmp/output 2>&1 || {
+        grep -vE '^\[ +(RUN|OK|SKIPPED) +\]' /tmp/output
+        return 1
+    }
+    echo "$1: $(grep -c ' OK \]' /tmp/output) passed"
+}
+
 guest_is_ready() {
     kill -0 "$qemu_pid" 2>/dev/null || fail "the guest did not start"
     grep -qs '^lab: ready' "$console"

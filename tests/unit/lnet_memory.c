@@ -1,0 +1,99 @@
+/* What idle peers cost. Both ends of each connection are in this process, and both are counted. */
+#include "support/lnet_rig.h"
+
+#include <stdio.h>
+#include <sys/resource.h>
+
+#define CROWD 1000
+#define FEW 40
+#define DESCRIPTORS (3 * CROWD)
+#define SKIPPED 77
+
+static struct node crowd[CROWD];
+static struct mailbox mailbox;
+
+/* Pages that are mapped twice, as a shared ring is here, count once. */
+static size_t resident(void)
+{
+    FILE *const file = fopen("/proc/self/smaps_rollup", "re");
+    char line[128];
+    size_t kibibytes = 0;
+
+    assert_non_null(file);
+    while (kibibytes == 0 && fgets(line, sizeof line, file))
+        if (strncmp(line, "Pss:", strlen("Pss:")) == 0)
+            kibibytes = strtoul(line + strlen("Pss:"), NULL, 10);
+    assert_int_equal(fclose(file), 0);
+    assert_int_not_equal(kibibytes, 0);
+    return kibibytes * KIB;
+}
+
+static void gather(size_t count)
+{
+    ATTACH(&mailbox, &there, far.arena, MIB, .access = BOTH_WAYS);
+    for (size_t i = 0; i < count; i++) {
+        crowd[i] = (struct node){.peer = &near, .nid = there.nid + 1 + i};
+        assert_ok(ferry_lnet_open(near.context, crowd[i].nid,
+                                  FERRY_LNET_OPTIONS(.device = variant.device), &crowd[i].lnet));
+    }
+}
+
+static void each_moves(size_t count, size_t length)
+{
+    for (size_t i = 0; i < count; i++)
+        EACH_KIND(kind)
+    assert_int_equal(
+        node_move(&crowd[i], kind, near.arena, length, TO(&there, .acknowledged = true)), length);
+}
+
+static void disperse(size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        assert_true(node_is_connected(&there, crowd[i].nid));
+        node_close(&crowd[i]);
+    }
+}
+
+static void a_thousand_idle_peers_fit_in_128_mib(UNUSED void **state)
+{
+    const size_t before = resident();
+
+    gather(CROWD);
+    each_moves(CROWD, 64 * KIB);
+    AWAIT(resident() < before + 128 * MIB);
+    disperse(CROWD);
+}
+
+/* The allowance is for the context's own buffers, and is a tenth of a transfer for each peer. */
+static void the_largest_transfer_leaves_nothing_behind(UNUSED void **state)
+{
+    gather(FEW);
+    each_moves(FEW, 4 * KIB);
+    const size_t before = resident();
+    each_moves(FEW, MIB);
+    AWAIT(resident() < before + FEW * MIB / 10);
+    disperse(FEW);
+}
+
+int main(int argc, char **argv)
+{
+    static const struct CMUnitTest tests[] = {
+        LNET_TEST(the_largest_transfer_leaves_nothing_behind),
+        LNET_TEST(a_thousand_idle_peers_fit_in_128_mib),
+    };
+    const char *const sanitizers = getenv("FERRY_SANITIZE");
+    struct rlimit limit;
+
+    if (sanitizers && *sanitizers) {
+        puts("skipped: a sanitizer's own memory would be counted");
+        return SKIPPED;
+    }
+    if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_max < DESCRIPTORS) {
+        printf("skipped: it needs %d descriptors\n", DESCRIPTORS);
+        return SKIPPED;
+    }
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+    testbed_init(argc, argv);
+    return lnet_run_on_devices(tests, COUNT_OF(tests), false);
+}
