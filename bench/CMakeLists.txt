@@ -43,6 +43,8 @@ endfunction()
 
 add_contender(copy)
 add_contender(ferry_file bench_load ferry)
+add_contender(ferry_lnet_get bench_load ferry)
+add_contender(ferry_lnet_put bench_load ferry)
 add_contender(ferry_transfer bench_load ferry)
 add_contender(ferry_tree)
 add_peer(libnfs nfsc/libnfs.h bench_load nfs)

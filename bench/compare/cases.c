@@ -1,6 +1,14 @@
 #include "cases.h"
 
+#include <string.h>
+
 const char *const device_names[DEVICES] = {[IWARP] = "iwarp", [SHM] = "shm"};
+
+#define LNET(operation)             \
+    BYTES, "ferry_lnet_" operation, \
+    {                               \
+        0.9, 0.9                    \
+    }
 
 /* Name; work, size, depth and pieces; unit; Ferry's program; targets on iwarp and shm. */
 const struct bench_case cases[] = {
@@ -19,9 +27,18 @@ const struct bench_case cases[] = {
     {"xfer-64k-d32", {WORK_TRANSFER, 64 * KIB, 32, 1}, OPERATIONS, "ferry_transfer", {1.3, 1.2}},
     {"xfer-1m-d1", {WORK_TRANSFER, MIB, 1, 1}, OPERATIONS, "ferry_transfer", {1, 1.2}},
     {"scatter-1m-d1", {WORK_TRANSFER, MIB, 1, 256}, BYTES, "ferry_transfer", {2, 1}},
+    {"lnet-get-64k-d32", {WORK_TRANSFER, 64 * KIB, 32, 1}, LNET("get")},
+    {"lnet-put-64k-d32", {WORK_TRANSFER, 64 * KIB, 32, 1}, LNET("put")},
+    {"lnet-get-1m-d8", {WORK_TRANSFER, MIB, 8, 1}, LNET("get")},
+    {"lnet-put-1m-d8", {WORK_TRANSFER, MIB, 8, 1}, LNET("put")},
     {"grant-4k", {WORK_GRANT, 4 * KIB, 1, 1}, OPERATIONS, "ferry_transfer", {4, 4}},
     {0},
 };
+
+const char *case_rival(const struct bench_case *row)
+{
+    return strstr(row->program, "lnet") ? "ferry_transfer" : NULL;
+}
 
 #define ON_TCP (1 << IWARP)
 #define ON_SHM (1 << SHM)

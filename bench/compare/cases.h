@@ -39,3 +39,6 @@ extern const char *const device_names[DEVICES];
 /* Each ends with a row of zeroes. */
 extern const struct bench_case cases[];
 extern const struct peer peers[];
+
+/* The program of Ferry's own that a case is set beside in place of the peers, or NULL. */
+const char *case_rival(const struct bench_case *row);

@@ -198,7 +198,7 @@ static void print_needs(const struct match *match)
     if (options.mode == LIST)
         return;
     puts("trials");
-    if (options.mode != ONCE)
+    if (options.mode != ONCE && !case_rival(match->row))
         puts("peers");
     if (has_files && options.mode != PEERS)
         puts("ferry-serve");

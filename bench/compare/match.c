@@ -36,6 +36,10 @@ unsigned match_entrants(const struct match *match, struct entrant entrants[MOST_
 {
     unsigned count = 0;
 
+    if (case_rival(match->row)) {
+        entrants[0] = (struct entrant){case_rival(match->row), match->ferry.method, ""};
+        return 1;
+    }
     for (const struct peer *peer = peers; peer->program; peer++) {
         if (!(peer->work & match->shape.work) || !(peer->devices & 1U << match->device))
             continue;

@@ -1,6 +1,7 @@
 /* Ferry's transfer API. Each transfer has a grant of its own, which is revoked before it counts. */
 #include "ferry.h"
 #include "harness/load.h"
+#include "spare_ops.h"
 
 #include <errno.h>
 #include <ferry/transfer.h>
@@ -10,23 +11,6 @@
 
 static struct ferry_context *context;
 static struct ferry_connection *connection;
-
-/* For writes, and for messages that have to wait: at most one of each for a slot. */
-static struct ferry_op *spare_ops[2 * MOST_DEPTH];
-static unsigned spare_count;
-
-static void on_spare_done(void *user UNUSED, struct ferry_op *op, int64_t result)
-{
-    must(result);
-    spare_ops[spare_count++] = op;
-}
-
-static struct ferry_op *take_op(void)
-{
-    if (UNLIKELY(spare_count == 0))
-        must(ferry_op_new(context, on_spare_done, NULL, &spare_ops[spare_count++]));
-    return spare_ops[--spare_count];
-}
 
 static void progress(void)
 {
@@ -40,7 +24,7 @@ static void send_for(uint64_t slot, const void *data, size_t length)
     const int status = ferry_try_send(connection, data, length);
 
     if (UNLIKELY(status == -EAGAIN))
-        must(ferry_send(connection, memcpy(waiting[slot], data, length), length, take_op()));
+        must(ferry_send(connection, memcpy(waiting[slot], data, length), length, take_op(context)));
     else
         must(status);
 }
@@ -63,7 +47,7 @@ static void on_request(void *store, struct ferry_connection *from, const void *d
 
     must(ferry_descriptor_decode(&remote, (const char *)data + sizeof request,
                                  (size_t)length - sizeof request));
-    must(ferry_write(from, &source, 1, &remote, 0, take_op()));
+    must(ferry_write(from, &source, 1, &remote, 0, take_op(context)));
     send_for(request.slot, &request, sizeof request);
 }
 
