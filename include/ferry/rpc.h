@@ -101,7 +101,8 @@ int ferry_rpc_serve_tcp(struct ferry_rpc_server *server, uint16_t *port);
 uint16_t ferry_rpc_server_port(const struct ferry_rpc_server *server);
 /*
  * Stops listening, closes the connections and frees the server. It completes once every request
- * has ended, whatever the op's time limit. All the contexts must be polled until then.
+ * has ended, whatever the op's time limit. All the contexts must be polled until then. A NULL
+ * server is harmless if op is too.
  */
 int ferry_rpc_server_close(struct ferry_rpc_server *server, struct ferry_op *op);
 

@@ -213,6 +213,8 @@ static int check_lengths(const struct ferry_rpc_call *call)
         return fail(-EINVAL, "arguments and results are XDR: pad them to a multiple of 4 bytes");
     if (call->arguments_length > RPC_MAX_MESSAGE || call->results_room > RPC_MAX_MESSAGE)
         return rpc_fail_too_large();
+    if ((!call->arguments && call->arguments_length) || (!call->results && call->results_room))
+        return fail(-EFAULT, "the call has a length for its arguments or results, but no address");
     return 0;
 }
 

@@ -102,8 +102,9 @@ static void on_closed(void *owner)
 
 int ferry_rpc_server_close(struct ferry_rpc_server *server, struct ferry_op *op)
 {
+    if (!server)
+        return op ? fail(-EINVAL, "there is no server to close") : 0;
     const int status = op_begin(server->context, &op);
-
     if (status < 0)
         return status;
     server->closing = op;
@@ -218,7 +219,7 @@ int ferry_rpc_reply_with_bulk(struct ferry_rpc_request *request, const void *res
 
 void ferry_rpc_refuse(struct ferry_rpc_request *request, int error)
 {
-    rpc_refuse(request->inner, error == -ENOSYS   ? RPC_PROCEDURE_UNAVAILABLE
-                               : error == -EINVAL ? RPC_GARBAGE_ARGUMENTS
-                                                  : RPC_SYSTEM_ERROR);
+    rpc_refuse(request->inner, abs(error) == ENOSYS   ? RPC_PROCEDURE_UNAVAILABLE
+                               : abs(error) == EINVAL ? RPC_GARBAGE_ARGUMENTS
+                                                      : RPC_SYSTEM_ERROR);
 }

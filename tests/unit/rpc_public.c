@@ -206,6 +206,8 @@ static void mistakes_are_named(UNUSED void **state)
     assert_int_equal(echo_plain(7, 8), -EINVAL);
     assert_has_text(ferry_error(), "multiple of 4");
     assert_int_equal(echo_plain(8, 4), -EMSGSIZE);
+    assert_int_equal(ferry_rpc_call(fixture.client, CALL(.results_room = 8), NULL), -EFAULT);
+    assert_int_equal(ferry_rpc_server_close(NULL, NULL), 0);
     assert_int_equal(echo_plain(8, SIZE_MAX), -EMSGSIZE);
     assert_int_equal(ferry_rpc_call(fixture.client, CALL(.procedure = MISSING), NULL), -ENOSYS);
     assert_int_equal(ferry_rpc_call(fixture.client, CALL(.procedure = ECHO_BULK), NULL), -EINVAL);
