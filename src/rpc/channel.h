@@ -111,6 +111,7 @@ struct rpc_client {
     enum link_state state;
     bool has_opened;
     bool has_been_answered;
+    bool has_heard; /* a reply, since `silence` was started */
     bool is_closing;
 
     uint32_t depth;
@@ -133,6 +134,9 @@ struct rpc_client {
     struct task step;     /* sends, dials or frees: whatever is due */
     struct timer redial;  /* the back-off while down, and the time limit while dialling again */
     struct timer reclaim; /* runs while calls wait for credits that abandoned calls hold */
+    struct timer silence; /* runs while calls are out; a busy client seldom touches it */
+    int64_t silence_limit;
+    unsigned silences; /* that have ended connections since the last reply */
     void (*opened)(void *owner, int status);
     void *owner;
     struct rpc_identity identity;
@@ -187,6 +191,7 @@ unsigned client_requeue_active(struct rpc_client *client);
 void client_abort_all(struct rpc_client *client, int error);
 /* Calls are waiting, and abandoned ones hold credits. */
 void client_watch_credits(struct rpc_client *client);
+void client_watch_silence(struct rpc_client *client);
 
 static inline void client_schedule(struct rpc_client *client)
 {

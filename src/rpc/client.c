@@ -9,6 +9,8 @@
 
 #define FIRST_BACK_OFF (5 * MILLISECOND)
 #define REDIAL_LIMIT (10 * SECOND)
+/* Up to twice this passes, which leaves a call with the default time limit room for a resend. */
+#define SILENCE_LIMIT (20 * SECOND)
 #define RECLAIM_INTERVAL (200 * MILLISECOND)
 
 enum {
@@ -52,6 +54,7 @@ static void wind_down(struct rpc_client *client)
     task_cancel(&client->step);
     timer_stop(&client->redial);
     timer_stop(&client->reclaim);
+    timer_stop(&client->silence);
     client->context->closing--;
     free_client(client);
 }
@@ -105,6 +108,32 @@ static void on_reclaim_timer(struct timer *timer)
                             client->abandoned));
     else
         client_watch_credits(client);
+}
+
+/* The limit doubles each time, so that a slow link or procedure gets through in the end. */
+static int64_t silence_limit(const struct rpc_client *client)
+{
+    return client->silence_limit << min_size(client->silences, MOST_DOUBLINGS);
+}
+
+void client_watch_silence(struct rpc_client *client)
+{
+    client->has_heard = false;
+    timer_start(&client->context->loop, &client->silence, silence_limit(client));
+}
+
+/* TCP would retransmit into a dead path for a quarter of an hour. */
+static void on_silence_timer(struct timer *timer)
+{
+    struct rpc_client *const client = CONTAINER_OF(timer, struct rpc_client, silence);
+
+    if (!client->has_heard) {
+        client_hang_up(client, fail(-ECONNRESET, "the server has been silent for %g s",
+                                    (double)silence_limit(client) / SECOND));
+        client->silences++;
+    } else if (!list_is_empty(&client->active)) {
+        client_watch_silence(client);
+    }
 }
 
 static void report_opened(struct rpc_client *client, int status)
@@ -171,6 +200,7 @@ void client_lost(struct rpc_client *client, int error)
 
     client->state = LINK_DOWN;
     timer_stop(&client->redial);
+    timer_stop(&client->silence);
     client_schedule(client);
     if (client->is_closing)
         return;
@@ -239,6 +269,9 @@ static int set_up(struct rpc_client *client, const struct rpc_client_setup *setu
     task_init(&client->step, step);
     timer_init(&client->redial, on_redial_timer);
     timer_init(&client->reclaim, on_reclaim_timer);
+    timer_init(&client->silence, on_silence_timer);
+    client->silence_limit =
+        setup->silence_limit_ms ? setup->silence_limit_ms * MILLISECOND : SILENCE_LIMIT;
     client->opened = setup->opened;
     client->owner = setup->owner;
     client->plan = setup->rdma;

@@ -18,6 +18,8 @@ struct rpc_client_setup {
     uint16_t tcp_port;     /* tried after RDMA, unless 0 */
     const char *registration;
     uint32_t depth; /* credits to ask for; 0 is the default */
+    /* A connection whose calls get no reply for this long is made again; 0 is the default. */
+    uint32_t silence_limit_ms;
     /* The first connection's outcome. After a failure the client can only be closed. There is no
        time limit: the owner closes. */
     void (*opened)(void *owner, int status);

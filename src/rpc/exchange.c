@@ -54,6 +54,8 @@ static void start(struct rpc_exchange *exchange)
     exchange->phase = EXCHANGE_ACTIVE;
     list_append(&client->active, &exchange->step.link);
     client->credits_used++;
+    if (UNLIKELY(!timer_is_running(&client->silence)))
+        client_watch_silence(client);
     client->channel->send(exchange);
 }
 
@@ -188,6 +190,8 @@ struct rpc_exchange *client_match_reply(struct rpc_client *client, uint32_t xid)
     *slot = (struct xid_slot){0};
     client->credits_used--;
     client->setbacks = 0;
+    client->silences = 0;
+    client->has_heard = true;
     client->has_been_answered = true;
     if (!list_is_empty(&client->queue))
         client_schedule(client);

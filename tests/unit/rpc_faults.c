@@ -187,6 +187,20 @@ static void a_write_that_its_resend_overtook_never_runs(void **state)
     assert_int_equal(rig->runs, runs + 1);
 }
 
+static void a_silent_connection_is_replaced(void **state)
+{
+    struct rig *const rig = *state;
+    struct rpc_client_setup setup = rig_client_setup(rig);
+
+    setup.silence_limit_ms = 20;
+    assert_int_equal(rig_open_client(rig, &setup), 0);
+    rig->holds = true;
+    struct trial *const trial = trial_start(rig, (struct shape){.bulk_in = 5000});
+    RIG_AWAIT(rig, rig->held_count == 1);
+    rig->holds = false; /* only a resend is answered */
+    trial_expect(rig, trial, 0, "");
+}
+
 static void calls_survive_random_cuts_and_aborts(void **state)
 {
     struct rig *const rig = *state;
@@ -367,6 +381,7 @@ int main(int argc, char **argv)
         ON_ALL(a_resend_waits_for_the_first_run),
         ON_ALL(a_resent_write_waits_until_the_first_has_ended),
         ON_ALL(a_write_that_its_resend_overtook_never_runs),
+        ON_ALL(a_silent_connection_is_replaced),
         ON_ALL(calls_survive_random_cuts_and_aborts),
         ON_ALL(a_server_that_comes_back),
         ON_ALL(a_call_that_kills_connections_is_passed_and_slowed),
