@@ -71,6 +71,8 @@ if(NOT FERRY_SANITIZE)
     set_tests_properties(lab/prepare PROPERTIES
         LABELS lab TIMEOUT 900 COST 900 SKIP_RETURN_CODE 77 FIXTURES_SETUP lab)
 
+    ferry_test(races server 900 ${CMAKE_CURRENT_SOURCE_DIR}/races ${CMAKE_CURRENT_BINARY_DIR}/tsan)
+
     foreach(check IN ITEMS tidy shell format headers layers symbols)
         ferry_test(lint ${check} 900 ${PROJECT_SOURCE_DIR}/scripts/lint/${check})
     endforeach()

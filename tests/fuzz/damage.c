@@ -230,6 +230,14 @@ ssize_t __wrap_recv(int fd, void *bytes, size_t size, int flags)
     return size > 1 ? __wrap_recvmsg(fd, &message, flags) : __real_recv(fd, bytes, size, flags);
 }
 
+__typeof__(loop_init) __real_loop_init, __wrap_loop_init;
+
+/* Time spent spinning would count as fuzzing. */
+int __wrap_loop_init(struct loop *loop, UNUSED bool spins)
+{
+    return __real_loop_init(loop, false);
+}
+
 /* libFuzzer's own limit is on the wall clock, which says little on a busy machine. */
 static void stop_when_due(void)
 {

@@ -349,6 +349,10 @@ static void answer(struct rpc_request *request, uint8_t *memory)
     uint32_t status = NFS4_OK;
     uint32_t count = 0;
 
+    if (!memory) {
+        rpc_refuse(request, RPC_SYSTEM_ERROR);
+        return;
+    }
     compound.memory = memory;
     xdr_get_bytes(compound.in, UINT32_MAX);
     xdr_get_u32(compound.in);
