@@ -99,6 +99,7 @@ enum work_kind {
     WORK_WRITE_FILE,
     WORK_INVALIDATE,
     WORK_MESSAGE, /* for a device's own use */
+    WORK_SEND,    /* only on the software engine: see struct posted_send */
 };
 
 struct file_range {

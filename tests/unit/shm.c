@@ -25,7 +25,7 @@ static void peer_offer(void)
 {
     peer = meeting_dial(ferry_listener_port(listener));
     assert_ok(peer);
-    assert_ok(hello_send(peer, VERDICT_REQUEST, greeting, sizeof greeting, memory));
+    assert_ok(hello_send(peer, VERDICT_REQUEST, NULL, greeting, sizeof greeting, memory));
 }
 
 static void peer_connect(void)

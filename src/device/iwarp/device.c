@@ -8,6 +8,7 @@
 #define SPARE_ASSEMBLIES 16
 #define FIRST_NUDGE (20 * MILLISECOND)
 #define LAST_NUDGE (3 * SECOND)
+#define LONGEST_HOLD (250 * MILLISECOND)
 /* Some adapters refuse a key of 0, even where it must not be checked. */
 #define EMPTY_WRITE_KEY 1
 
@@ -58,12 +59,13 @@ static bool is_over_loopback(int fd)
 }
 
 /* Revision 1 does not say how many reads a peer takes, and one is always safe to assume. */
-static uint16_t read_depth_toward(const struct mpa_frame *peer)
+static struct read_depths depths_of(const struct mpa_frame *peer)
 {
-    return peer->is_enhanced ? (uint16_t)min_size(peer->inbound_reads, SOFT_READ_DEPTH) : 1;
+    return peer->is_enhanced ? (struct read_depths){peer->inbound_reads, peer->outbound_reads}
+                             : (struct read_depths){1, 1};
 }
 
-static struct mpa_frame reply_to(const struct mpa_frame *request)
+static struct mpa_frame reply_to(const struct mpa_frame *request, struct read_depths own)
 {
     const bool by_read = request->ready_by_read && !request->ready_by_write;
 
@@ -76,8 +78,8 @@ static struct mpa_frame reply_to(const struct mpa_frame *request)
         .ready_by_write = request->is_peer_to_peer && !by_read,
         .ready_by_read = by_read,
         .inbound_reads =
-            (uint16_t)max_size(min_size(request->outbound_reads, SOFT_READ_DEPTH), by_read),
-        .outbound_reads = read_depth_toward(request),
+            (uint16_t)max_size(min_size(request->outbound_reads, own.inbound), by_read),
+        .outbound_reads = (uint16_t)min_size(depths_of(request).inbound, own.outbound),
     };
 }
 
@@ -102,7 +104,7 @@ static void establish(struct iwarp_qp *qp, const uint8_t *greeting, size_t lengt
     loop_rewatch(qp->soft.device->loop, &qp->socket, EPOLLIN);
     if (qp->has_crc)
         qp->soft.qp.missing_features = DEVICE_FILE_SOURCE;
-    soft_qp_establish(&qp->soft, read_depth_toward(&qp->peer_frame.frame), greeting, length);
+    soft_qp_establish(&qp->soft, depths_of(&qp->peer_frame.frame), greeting, length);
 }
 
 static void send_empty_write(struct iwarp_qp *qp)
@@ -181,9 +183,24 @@ static void on_dialled(struct watch *watch, UNUSED uint32_t events)
     qp->soft.events->routed(&qp->soft.qp);
 }
 
+static void stop_holding(struct timer *timer)
+{
+    struct iwarp_qp *const qp = CONTAINER_OF(timer, struct iwarp_qp, nudge);
+
+    qp->out.is_held = false;
+    soft_resume(&qp->soft);
+}
+
 static void establish_as_responder(struct task *task)
 {
-    establish(CONTAINER_OF(task, struct iwarp_qp, establish), NULL, 0);
+    struct iwarp_qp *const qp = CONTAINER_OF(task, struct iwarp_qp, establish);
+
+    /* A verbs server may speak first, and siw as the initiator gives no sign of readiness. */
+    if (qp->soft.receives && !qp->peer_frame.frame.is_peer_to_peer) {
+        timer_init(&qp->nudge, stop_holding);
+        timer_start(qp->soft.device->loop, &qp->nudge, LONGEST_HOLD);
+    }
+    establish(qp, NULL, 0);
 }
 
 static void start(struct qp *base, const struct qp_setup *setup)
@@ -195,10 +212,11 @@ static void start(struct qp *base, const struct qp_setup *setup)
         .is_enhanced = true,
         .is_peer_to_peer = true,
         .ready_by_write = true,
-        .inbound_reads = SOFT_READ_DEPTH,
-        .outbound_reads = SOFT_READ_DEPTH,
+        .inbound_reads = qp->soft.depths.inbound,
+        .outbound_reads = qp->soft.depths.outbound,
     };
-    struct mpa_frame frame = is_responder ? reply_to(&qp->peer_frame.frame) : request;
+    struct mpa_frame frame =
+        is_responder ? reply_to(&qp->peer_frame.frame, qp->soft.depths) : request;
 
     if (qp->soft.state != SOFT_CONNECTING)
         return;
@@ -252,6 +270,7 @@ static void destroy(struct soft_qp *base)
 
 static const struct carrier iwarp_carrier = {
     .eager_limit = COPY_LIMIT,
+    .buffers_output = true,
     .transmit = iwarp_transmit,
     .transmit_file = iwarp_transmit_file,
     .flush = iwarp_flush,
@@ -321,7 +340,7 @@ static int adopt(struct device *device, struct connect_request *base,
 static void send_rejection(const struct iwarp_request *request, const uint8_t *refusal,
                            size_t length)
 {
-    struct mpa_frame reply = reply_to(&request->reader.frame);
+    struct mpa_frame reply = reply_to(&request->reader.frame, (struct read_depths){0});
 
     reply.is_rejection = true;
     reply.greeting = refusal;
@@ -359,6 +378,8 @@ static int read_request(struct soft_request *soft)
         send_rejection(request, NULL, 0);
         return fail(-EPROTO, "it wants MPA markers, which Ferry does not send");
     }
+    soft->local = socket_local_address(soft->socket.fd);
+    soft->peer_depths = depths_of(frame);
     soft->request.greeting_length = frame->greeting_length;
     memcpy(soft->request.greeting, frame->greeting, frame->greeting_length);
     return 0;

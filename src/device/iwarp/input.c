@@ -2,6 +2,7 @@
  * Reading frames, which may be cut anywhere. Small ones come many at a time through the staging
  * buffer. A large payload is read straight into its sink, with only a little of what follows it.
  */
+#include "base/log.h"
 #include "device/iwarp/iwarp.h"
 
 /* A tagged frame this large suggests that more will follow. */
@@ -46,6 +47,11 @@ static size_t payload_left(const struct input *in)
     return in->frame.length - in->placed;
 }
 
+static bool is_placed(const struct iwarp_qp *qp)
+{
+    return soft_places(&qp->soft, qp->in.frame.opcode);
+}
+
 void iwarp_drop_input(struct iwarp_qp *qp)
 {
     if (qp->in.assembly)
@@ -61,9 +67,12 @@ static enum fault check_untagged(struct iwarp_qp *qp)
     /* A Terminate may cut into a message, and ends the stream anyway. */
     if (queue == QUEUE_TERMINATE)
         in->assembled = 0;
-    else if (in->frame.sequence != in->sequences[queue] + 1 || in->frame.address != in->assembled)
+    else if (in->frame.sequence != in->sequences[queue] + 1 ||
+             in->frame.address != (is_placed(qp) ? in->received : in->assembled))
         return fail(FAULT_SEQUENCE, "a message is out of sequence");
-    if (in->assembled + in->frame.length > qp->soft.message_size)
+    if (is_placed(qp))
+        in->received += in->frame.length;
+    else if (in->assembled + in->frame.length > qp->soft.message_size)
         return fail(FAULT_TOO_LONG, "a message is over %u bytes", qp->soft.message_size);
     return FAULT_NONE;
 }
@@ -111,7 +120,7 @@ static void count_placed(struct iwarp_qp *qp, size_t length)
         in->phase = INPUT_TRAILER;
 }
 
-static bool place_tagged(struct iwarp_qp *qp, const uint8_t *bytes, size_t length)
+static bool place(struct iwarp_qp *qp, const uint8_t *bytes, size_t length)
 {
     struct scatter sink;
 
@@ -121,7 +130,7 @@ static bool place_tagged(struct iwarp_qp *qp, const uint8_t *bytes, size_t lengt
     return true;
 }
 
-static bool place_untagged(struct iwarp_qp *qp, const uint8_t *bytes, size_t length, size_t after)
+static bool assemble(struct iwarp_qp *qp, const uint8_t *bytes, size_t length, size_t after)
 {
     struct input *const in = &qp->in;
 
@@ -148,8 +157,7 @@ static void read_payload(struct iwarp_qp *qp, struct arrival *arrival)
     const uint8_t *const bytes = take(arrival, length);
 
     add_to_crc(qp, bytes, length);
-    if (opcode_is_tagged(qp->in.frame.opcode) ? place_tagged(qp, bytes, length)
-                                              : place_untagged(qp, bytes, length, arrival->length))
+    if (is_placed(qp) ? place(qp, bytes, length) : assemble(qp, bytes, length, arrival->length))
         count_placed(qp, length);
 }
 
@@ -158,9 +166,9 @@ static void hear_terminate(struct iwarp_qp *qp, const uint8_t *body, size_t leng
     uint8_t word[TERMINATE_SIZE] = {0};
 
     memcpy(word, body, min_size(length, sizeof word));
-    soft_qp_fail(&qp->soft,
-                 fail(-ECONNRESET, "the peer reset the connection over %s (code %02x%02x)",
-                      terminate_describe(word), word[0], word[1]));
+    log_line("iwarp: %s sent a Terminate with code %02x%02x",
+             address_host_text(&qp->soft.qp.peer).text, word[0], word[1]);
+    soft_qp_reset(&qp->soft, terminate_decode(word));
 }
 
 static void end_message(struct iwarp_qp *qp)
@@ -173,8 +181,13 @@ static void end_message(struct iwarp_qp *qp)
             soft_response_ended(&qp->soft);
         return;
     }
-    in->assembled = 0;
     in->sequences[queue_of(in->frame.opcode)]++;
+    if (is_placed(qp)) {
+        soft_send_placed(&qp->soft, in->frame.opcode, in->frame.key, in->received);
+        in->received = 0;
+        return;
+    }
+    in->assembled = 0;
     if (in->frame.opcode == OPCODE_TERMINATE)
         hear_terminate(qp, in->message, length);
     else
@@ -225,10 +238,9 @@ static void parse(struct iwarp_qp *qp, struct arrival arrival)
     }
 }
 
-static bool is_inside_large_payload(const struct input *in)
+static bool is_inside_large_payload(const struct iwarp_qp *qp)
 {
-    return in->phase == INPUT_PAYLOAD && opcode_is_tagged(in->frame.opcode) &&
-           payload_left(in) >= DIRECT_LEAST;
+    return qp->in.phase == INPUT_PAYLOAD && is_placed(qp) && payload_left(&qp->in) >= DIRECT_LEAST;
 }
 
 /* One read: `direct` bytes for the current frame's sink, then some for the staging buffer. */
@@ -243,7 +255,7 @@ static bool plan_read(struct iwarp_qp *qp, struct read_plan *plan)
 {
     struct scatter sink = {0};
 
-    if (is_inside_large_payload(&qp->in) && !locate_rest(qp, &sink))
+    if (is_inside_large_payload(qp) && !locate_rest(qp, &sink))
         return false;
     const size_t located = sink.length;
     plan->count = scatter_coalesce(&sink, SIZE_MAX, plan->pieces, DIRECT_PIECES);

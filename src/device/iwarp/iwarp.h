@@ -66,6 +66,7 @@ struct input {
     const uint8_t *message;
     uint8_t *assembly;
     size_t assembled;
+    size_t received; /* of a message that goes into a posted receive, with the current frame */
     bool expects_bulk;
     bool has_heard;
 };

@@ -280,6 +280,7 @@ bool iwarp_send_batch(struct iwarp_qp *qp, int flags)
         return false;
     }
     iwarp_drop_output(qp);
+    soft_settle(&qp->soft);
     return true;
 }
 

@@ -167,20 +167,20 @@ void crc_store(uint32_t crc, uint8_t bytes[CRC_SIZE])
 static const struct {
     uint8_t layer_and_type;
     uint8_t code;
-    const char *text;
 } terminations[] = {
-    [FAULT_NONE] = {0x00, 0x00, "a failure on its side"},
-    [FAULT_UNKNOWN_KEY] = {0x01, 0x00, "a revoked or unknown key"},
-    [FAULT_FOREIGN_KEY] = {0x01, 0x03, "another connection's key"},
-    [FAULT_BOUNDS] = {0x01, 0x01, "an access out of bounds"},
-    [FAULT_RIGHTS] = {0x01, 0x02, "an access that the key does not allow"},
-    [FAULT_CANNOT_INVALIDATE] = {0x01, 0x09, "a key that cannot be invalidated"},
-    [FAULT_TOO_LONG] = {0x12, 0x05, "a message that is too long"},
-    [FAULT_TOO_MANY_READS] = {0x02, 0x07, "too many reads, or a broken stream"},
-    [FAULT_OPCODE] = {0x02, 0x06, "an unexpected opcode"},
-    [FAULT_SEQUENCE] = {0x12, 0x03, "a message out of sequence"},
-    [FAULT_FRAMING] = {0x02, 0xff, "a malformed frame"},
-    [FAULT_CHECKSUM] = {0x20, 0x02, "a CRC error"},
+    [FAULT_UNKNOWN_KEY] = {0x01, 0x00},
+    [FAULT_FOREIGN_KEY] = {0x01, 0x03},
+    [FAULT_BOUNDS] = {0x01, 0x01},
+    [FAULT_RIGHTS] = {0x01, 0x02},
+    [FAULT_CANNOT_INVALIDATE] = {0x01, 0x09},
+    [FAULT_TOO_LONG] = {0x12, 0x05},
+    [FAULT_TOO_MANY_READS] = {0x02, 0x07},
+    [FAULT_OPCODE] = {0x02, 0x06},
+    [FAULT_SEQUENCE] = {0x12, 0x03},
+    [FAULT_FRAMING] = {0x02, 0xff},
+    [FAULT_CHECKSUM] = {0x20, 0x02},
+    [FAULT_NO_BUFFER] = {0x12, 0x02},
+    [FAULT_OTHER] = {0x00, 0x00},
 };
 
 void terminate_encode(enum fault fault, uint8_t bytes[TERMINATE_SIZE])
@@ -190,10 +190,10 @@ void terminate_encode(enum fault fault, uint8_t bytes[TERMINATE_SIZE])
     store_be16(bytes + 2, 0);
 }
 
-const char *terminate_describe(const uint8_t bytes[TERMINATE_SIZE])
+enum fault terminate_decode(const uint8_t bytes[TERMINATE_SIZE])
 {
-    for (size_t i = 0; i < COUNT_OF(terminations); i++)
+    for (size_t i = FAULT_NONE + 1; i < COUNT_OF(terminations); i++)
         if (terminations[i].layer_and_type == bytes[0] && terminations[i].code == bytes[1])
-            return terminations[i].text;
-    return "an error";
+            return (enum fault)i;
+    return FAULT_OTHER;
 }

@@ -81,4 +81,4 @@ uint32_t crc_add(uint32_t crc, const void *bytes, size_t length);
 void crc_store(uint32_t crc, uint8_t bytes[CRC_SIZE]);
 
 void terminate_encode(enum fault fault, uint8_t bytes[TERMINATE_SIZE]);
-const char *terminate_describe(const uint8_t bytes[TERMINATE_SIZE]);
+enum fault terminate_decode(const uint8_t bytes[TERMINATE_SIZE]);

@@ -20,11 +20,12 @@ static struct shm_request *shm_request_of(struct connect_request *request)
     return CONTAINER_OF(request, struct shm_request, soft.request);
 }
 
-static void establish(struct shm_qp *qp, const uint8_t *greeting, size_t length)
+static void establish(struct shm_qp *qp, struct read_depths peer_depths, const uint8_t *greeting,
+                      size_t length)
 {
     shm_start_traffic(qp);
     loop_rewatch(qp->soft.device->loop, &qp->socket, EPOLLIN);
-    soft_qp_establish(&qp->soft, SOFT_READ_DEPTH, greeting, length);
+    soft_qp_establish(&qp->soft, peer_depths, greeting, length);
 }
 
 static void on_answer(struct watch *watch, UNUSED uint32_t events)
@@ -42,7 +43,7 @@ static void on_answer(struct watch *watch, UNUSED uint32_t events)
             &qp->soft,
             fail(-EACCES, "the server belongs to another user, and does not allow this one"));
     else if (hello.verdict == VERDICT_ACCEPTED && qp->rings && !qp->is_acceptor)
-        establish(qp, hello.greeting, hello.greeting_length);
+        establish(qp, hello.terms.depths, hello.greeting, hello.greeting_length);
     else
         soft_qp_refused(&qp->soft, hello.greeting, hello.greeting_length);
 }
@@ -52,9 +53,18 @@ static void announce(struct task *task)
     struct shm_qp *const qp = CONTAINER_OF(task, struct shm_qp, announce);
 
     if (qp->is_acceptor)
-        establish(qp, NULL, 0);
+        establish(qp, qp->soft.peer_depths, NULL, 0);
     else
         qp->soft.events->routed(&qp->soft.qp);
+}
+
+static int greet(const struct shm_qp *qp, enum verdict verdict, const struct qp_setup *setup,
+                 int memory)
+{
+    const struct terms terms = {qp->soft.depths, qp->source, qp->soft.qp.peer};
+
+    return hello_send(qp->socket.fd, verdict, &terms, setup->greeting, setup->greeting_length,
+                      memory);
 }
 
 static int send_request(struct shm_qp *qp, const struct qp_setup *setup)
@@ -65,8 +75,7 @@ static int send_request(struct shm_qp *qp, const struct qp_setup *setup)
         return memory;
     int status = ring_pair_map(memory, &qp->rings);
     if (status == 0)
-        status = hello_send(qp->socket.fd, VERDICT_REQUEST, setup->greeting, setup->greeting_length,
-                            memory);
+        status = greet(qp, VERDICT_REQUEST, setup, memory);
     close(memory);
     /* A server that has hung up may have said why first. */
     return status == -EPIPE || status == -ECONNRESET ? 0 : status;
@@ -79,9 +88,8 @@ static void start(struct qp *base, const struct qp_setup *setup)
     if (qp->soft.state != SOFT_CONNECTING)
         return;
     soft_qp_configure(&qp->soft, setup);
-    const int status = qp->is_acceptor ? hello_send(qp->socket.fd, VERDICT_ACCEPTED,
-                                                    setup->greeting, setup->greeting_length, -1)
-                                       : send_request(qp, setup);
+    const int status =
+        qp->is_acceptor ? greet(qp, VERDICT_ACCEPTED, setup, -1) : send_request(qp, setup);
     if (status < 0)
         soft_qp_fail(&qp->soft, status);
     else if (qp->is_acceptor)
@@ -90,10 +98,12 @@ static void start(struct qp *base, const struct qp_setup *setup)
         loop_rewatch(qp->soft.device->loop, &qp->socket, EPOLLIN);
 }
 
-static void disconnect(struct soft_qp *base, UNUSED enum fault fault)
+static void disconnect(struct soft_qp *base, enum fault fault)
 {
     struct shm_qp *const qp = shm_qp_of(base);
 
+    if (qp->out)
+        atomic_store(&qp->out->fault, fault);
     shm_stop_traffic(qp);
     task_cancel(&qp->announce);
     loop_close_watch(base->device->loop, &qp->socket);
@@ -139,9 +149,8 @@ static int new_qp(struct shm_device *device, int fd, const union address *peer,
     return 0;
 }
 
-static int dial(struct device *device, const union address *peer,
-                UNUSED const union address *source, const struct qp_events *events,
-                struct qp **made)
+static int dial(struct device *device, const union address *peer, const union address *source,
+                const struct qp_events *events, struct qp **made)
 {
     struct shm_qp *qp;
 
@@ -151,6 +160,7 @@ static int dial(struct device *device, const union address *peer,
     const int status = fd < 0 ? fd : new_qp(shm_device_of(device), fd, peer, events, &qp);
     if (status < 0)
         return status;
+    qp->source = *source;
     loop_defer(qp->soft.device->loop, &qp->announce);
     *made = &qp->soft.qp;
     return 0;
@@ -166,6 +176,7 @@ static int adopt(struct device *device, struct connect_request *base,
 
     if (status == 0) {
         qp->rings = request->rings;
+        qp->soft.peer_depths = request->soft.peer_depths;
         qp->is_acceptor = true;
         *made = &qp->soft.qp;
     } else {
@@ -179,7 +190,7 @@ static void reject(struct connect_request *base, const uint8_t *refusal, size_t 
 {
     struct shm_request *const request = shm_request_of(base);
 
-    hello_send(request->soft.socket.fd, VERDICT_REJECTED, refusal, length, -1);
+    hello_send(request->soft.socket.fd, VERDICT_REJECTED, NULL, refusal, length, -1);
     close(request->soft.socket.fd);
     ring_pair_unmap(request->rings);
     free(request);
@@ -191,7 +202,7 @@ static int admit(struct soft_request *request, const struct allow_list *allow)
     request->request.peer = address_loopback(0);
     if (meeting_trusts_peer(request->socket.fd) || allow_list_has(allow, &request->request.peer))
         return 0;
-    hello_send(request->socket.fd, VERDICT_WRONG_USER, NULL, 0, -1);
+    hello_send(request->socket.fd, VERDICT_WRONG_USER, NULL, NULL, 0, -1);
     return fail(-EACCES, "it is another user");
 }
 
@@ -205,6 +216,9 @@ static int read_request(struct soft_request *request)
         return status;
     status = ring_pair_map(memory, &shm_request_of(&request->request)->rings);
     close(memory);
+    request->local = hello.terms.target;
+    request->claimed_source = hello.terms.source;
+    request->peer_depths = hello.terms.depths;
     request->request.greeting_length = hello.greeting_length;
     memcpy(request->request.greeting, hello.greeting, hello.greeting_length);
     return status;

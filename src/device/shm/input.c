@@ -39,6 +39,8 @@ static void place(struct soft_qp *qp, const struct frame *frame, const uint8_t *
     }
     if (frame->opcode == OPCODE_READ_RESPONSE && (frame->flags & FRAME_LAST))
         soft_response_ended(qp);
+    else if (UNLIKELY(opcode_is_send(frame->opcode)) && (frame->flags & FRAME_LAST))
+        soft_send_placed(qp, frame->opcode, frame->key, frame->address + frame->length);
 }
 
 static void deliver(struct shm_qp *qp, const struct frame *frame, const uint8_t *payload)
@@ -63,7 +65,7 @@ static size_t read_frame(struct shm_qp *qp, const struct slot *slot)
         qp->data_read = frame.position + frame.length;
     if (UNLIKELY(!payload))
         soft_qp_fault(&qp->soft, fail(FAULT_FRAMING, "a frame lies outside the ring"));
-    else if (opcode_is_tagged(frame.opcode))
+    else if (soft_places(&qp->soft, frame.opcode))
         place(&qp->soft, &frame, payload);
     else
         deliver(qp, &frame, payload);
@@ -151,7 +153,11 @@ static void on_doorbell(struct watch *watch, UNUSED uint32_t events)
     for (const uint32_t first = qp->frames_read; qp->frames_read - first < SLOT_COUNT;)
         if (!read_frames(qp))
             break;
-    soft_qp_fail(&qp->soft, fail(-ECONNRESET, "the peer closed the connection"));
+    const enum fault fault = atomic_load(&qp->in->fault);
+    if (fault != FAULT_NONE)
+        soft_qp_reset(&qp->soft, fault);
+    else
+        soft_qp_fail(&qp->soft, fail(-ECONNRESET, "the peer closed the connection"));
 }
 
 void shm_start_traffic(struct shm_qp *qp)

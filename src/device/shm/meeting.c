@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define HELLO_MAGIC UINT32_C(0x46534d01)
+#define HELLO_MAGIC UINT32_C(0x46534d02)
 
 struct place {
     struct sockaddr_un name;
@@ -121,13 +121,17 @@ union passed_fd {
     char bytes[CMSG_SPACE(sizeof(int))];
 };
 
-int hello_send(int fd, enum verdict verdict, const uint8_t *greeting, size_t length, int memory)
+int hello_send(int fd, enum verdict verdict, const struct terms *terms, const uint8_t *greeting,
+               size_t length, int memory)
 {
-    struct hello hello = {HELLO_MAGIC, (uint16_t)verdict, (uint16_t)length, {0}};
+    struct hello hello = {
+        .magic = HELLO_MAGIC, .verdict = (uint16_t)verdict, .greeting_length = (uint16_t)length};
     struct iovec piece = {&hello, sizeof hello};
     union passed_fd control = {.bytes = {0}};
     struct msghdr message = {.msg_iov = &piece, .msg_iovlen = 1};
 
+    if (terms)
+        hello.terms = *terms;
     if (length > 0)
         memcpy(hello.greeting, greeting, length);
     if (memory >= 0) {

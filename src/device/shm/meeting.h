@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "device/device.h"
+#include "device/soft/engine.h"
 
 #include <sys/un.h>
 
@@ -18,10 +18,19 @@ enum verdict {
     VERDICT_WRONG_USER,
 };
 
+/* What TCP and MPA would say of a connection. The addresses are the dialler's word, and may be
+ * unset. */
+struct terms {
+    struct read_depths depths;
+    union address source;
+    union address target;
+};
+
 struct hello {
     uint32_t magic; /* changes with this layout and that of the rings */
     uint16_t verdict;
     uint16_t greeting_length;
+    struct terms terms;
     uint8_t greeting[MAX_GREETING];
 };
 
@@ -33,7 +42,8 @@ int meeting_dial(uint16_t port);
 /* Whether the peer is this user or root. */
 bool meeting_trusts_peer(int fd);
 
-/* `memory` is a descriptor to pass along, or -1. */
-int hello_send(int fd, enum verdict verdict, const uint8_t *greeting, size_t length, int memory);
+/* `terms` may be NULL. `memory` is a descriptor to pass along, or -1. */
+int hello_send(int fd, enum verdict verdict, const struct terms *terms, const uint8_t *greeting,
+               size_t length, int memory);
 /* Returns 0, -EAGAIN or an error. With `memory`, a descriptor must come along. */
 int hello_receive(int fd, struct hello *hello, int *memory);

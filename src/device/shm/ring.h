@@ -56,6 +56,7 @@ struct ring {
     _Atomic uint32_t data_read;
     /* What the reader of this ring wants to be woken for. Whoever wakes it clears this. */
     alignas(LINE_PAIR) _Atomic uint32_t wishes;
+    _Atomic uint32_t fault; /* why the writer hung up, if the reader broke a rule */
     alignas(LINE_PAIR) struct slot slots[SLOT_COUNT];
     uint8_t unused[DATA_OFFSET - 2 * LINE_PAIR - SLOT_COUNT * sizeof(struct slot)];
     uint8_t data[DATA_SIZE];

@@ -39,6 +39,7 @@ struct shm_qp {
     struct watch socket;
     struct ring_pair *rings;
     struct task announce;
+    union address source;
     bool is_acceptor;
 };
 

@@ -24,12 +24,17 @@ static const struct device_limits strict_limits = {
     .message_size = 4096,
 };
 
+const struct device_limits *soft_limits(bool strict)
+{
+    return strict ? &strict_limits : &own_limits;
+}
+
 void soft_device_init(struct soft_device *device, const struct device_ops *ops,
                       const struct device_setup *setup, unsigned strict_features)
 {
     *device = (struct soft_device){
         .device.ops = ops,
-        .adapter = {.ops = ops, .name = "", .limits = setup->strict ? strict_limits : own_limits},
+        .adapter = {.ops = ops, .name = "", .limits = *soft_limits(setup->strict)},
         .loop = setup->loop,
         .strict = setup->strict,
     };

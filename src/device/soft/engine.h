@@ -33,6 +33,31 @@ static inline bool opcode_is_tagged(enum opcode opcode)
     return opcode == OPCODE_WRITE || opcode == OPCODE_READ_RESPONSE;
 }
 
+static inline bool opcode_is_send(enum opcode opcode)
+{
+    return opcode >= OPCODE_SEND && opcode <= OPCODE_SEND_SOLICITED_INVALIDATE;
+}
+
+/* How many reads one end accepts at once, and how many it issues. */
+struct read_depths {
+    uint16_t inbound;
+    uint16_t outbound;
+};
+
+/* A message of any size, sent from the caller's memory. `remote_key` is the one to invalidate. */
+struct posted_send {
+    struct work work; /* of WORK_SEND, with a `remote_address` of 0 */
+    enum opcode opcode;
+};
+
+/* In place of `on_message`, for an owner who posts receives. A fault leaves its line. */
+struct receive_ops {
+    /* Finds where those bytes of the arriving message go. */
+    enum fault (*locate)(void *receiver, uint64_t offset, size_t length, struct scatter *sink);
+    /* The message is in place. It may be empty, and so have had no `locate`. */
+    enum fault (*complete)(void *receiver, size_t length, uint32_t invalidated, bool is_solicited);
+};
+
 /* What is left to transmit of a message. */
 struct outgoing {
     enum opcode opcode;
@@ -46,6 +71,8 @@ struct soft_qp;
 struct carrier {
     /* A larger write waits for the end of the turn, where many can go out together. */
     size_t eager_limit;
+    /* What it has taken may wait in this process, until it calls soft_settle(). */
+    bool buffers_output;
     /* Takes bytes off the front. If it leaves any it returns false, and later calls soft_resume().
      */
     bool (*transmit)(struct soft_qp *qp, struct outgoing *message);
@@ -88,11 +115,14 @@ struct soft_qp {
     enum soft_state state;
     struct key_user user;
     message_handler *on_message;
+    const struct receive_ops *receives;
     void *receiver;
     uint32_t message_size;
+    bool awaits_settling; /* a work completes only once its bytes have left this process */
 
-    struct list works;          /* the send queue */
-    struct list reads;          /* requested, and not yet answered in full */
+    struct list works; /* the send queue */
+    struct list reads; /* requested, and not yet answered in full */
+    struct list unsettled;
     struct list responses;      /* to the peer's reads */
     enum soft_source half_sent; /* whose first message the carrier has taken in part */
     uint32_t read_room;         /* how many more reads the peer accepts */
@@ -101,6 +131,10 @@ struct soft_qp {
     struct task flush;
 
     const struct qp_events *events;
+    struct read_depths depths;      /* the most that this end asks for */
+    struct read_depths peer_depths; /* known once connected */
+    enum fault fault;               /* the rule that the peer broke, if that ended it */
+    enum fault own_fault;           /* the rule that the peer says this end broke */
     struct task finish;
     size_t refusal_length;
     uint8_t refusal[MAX_GREETING];
@@ -110,6 +144,8 @@ struct soft_qp {
 /* `strict_features` are those of the kind of adapter that strict mode imitates. */
 void soft_device_init(struct soft_device *device, const struct device_ops *ops,
                       const struct device_setup *setup, unsigned strict_features);
+/* What strict mode allows, or else the engine itself. */
+const struct device_limits *soft_limits(bool strict);
 void soft_device_destroy(struct soft_device *device);
 void soft_list_adapters(struct device *device,
                         void (*visit)(void *user, const struct adapter *adapter), void *user);
@@ -129,13 +165,18 @@ static inline struct soft_qp *soft_qp_of(struct qp *qp)
 void soft_qp_init(struct soft_qp *qp, struct soft_device *device, const struct carrier *carrier,
                   const union address *peer, const struct qp_events *events);
 void soft_qp_configure(struct soft_qp *qp, const struct qp_setup *setup);
-void soft_qp_establish(struct soft_qp *qp, uint32_t read_depth, const uint8_t *greeting,
+/* Before `start`: the owner is a verbs program, which may exit as soon as a work completes. */
+void soft_qp_serve_verbs(struct soft_qp *qp, const struct receive_ops *receives,
+                         struct read_depths depths);
+void soft_qp_establish(struct soft_qp *qp, struct read_depths peer_depths, const uint8_t *greeting,
                        size_t length);
 void soft_qp_refused(struct soft_qp *qp, const uint8_t *refusal, size_t length);
 /* Closes with `error` and its line. */
 void soft_qp_fail(struct soft_qp *qp, int error);
 /* Closes because the peer broke a rule, which the thread's error line describes. */
 void soft_qp_fault(struct soft_qp *qp, enum fault fault);
+/* Closes because the peer says that this end broke a rule. `fault` may have any value. */
+void soft_qp_reset(struct soft_qp *qp, enum fault fault);
 void soft_close(struct qp *qp, int error);
 
 /* Sending. */
@@ -144,19 +185,30 @@ void soft_send(struct qp *qp, const struct iovec *parts, size_t count, uint32_t 
 void soft_post(struct qp *qp, struct work *work);
 /* Has the engine transmit and flush again, by the end of the turn. */
 void soft_resume(struct soft_qp *qp);
+/* Does that at once. Not from a callback of the carrier's. */
+void soft_transmit_all(struct soft_qp *qp);
+/* All that the carrier has taken has left this process. */
+void soft_settle(struct soft_qp *qp);
 /* Reads the next bytes of a file write, without waiting for a disk. 0 on any fault. */
 size_t soft_file_read(const struct work *work, size_t skip, void *to, size_t length);
 void soft_file_advance(struct work *work, size_t length);
 
 /* Receiving. Each of these closes the queue pair on a fault. */
 
-/* Finds where the next `length` bytes of a tagged message go. */
+/* Whether a message's bytes go straight to their place, rather than to soft_deliver(). */
+static inline bool soft_places(const struct soft_qp *qp, enum opcode opcode)
+{
+    return opcode_is_tagged(opcode) || (UNLIKELY(qp->receives) && opcode_is_send(opcode));
+}
+
+/* Finds where the next `length` bytes of such a message go. */
 bool soft_locate(struct soft_qp *qp, enum opcode opcode, uint32_t key, uint64_t address,
                  size_t length, struct scatter *sink);
 /* Records that `length` more bytes of a read response are in place. */
 void soft_response_placed(struct soft_qp *qp, size_t length);
 void soft_response_ended(struct soft_qp *qp);
-/* Handles a whole untagged message, which must be in memory that the peer cannot change. */
+void soft_send_placed(struct soft_qp *qp, enum opcode opcode, uint32_t key, size_t length);
+/* Handles any other message, whole, which must be in memory that the peer cannot change. */
 void soft_deliver(struct soft_qp *qp, enum opcode opcode, uint32_t key, const uint8_t *data,
                   size_t length);
 

@@ -35,7 +35,8 @@ struct soft_key {
     struct key_table *table; /* NULL if it never takes a name */
     enum key_kind kind;
     unsigned access;
-    uint64_t user; /* the only one allowed, or ANY_USER */
+    uint32_t kept_slot; /* that it holds even while closed, or 0 */
+    uint64_t user;      /* the only one allowed, or ANY_USER */
     size_t length;
     struct scatter cursor; /* where the latest access began, since the next usually follows it */
     uint32_t room;
@@ -95,7 +96,7 @@ static int grow_table(struct key_table *table)
     return 0;
 }
 
-static void open_key(struct soft_key *key, unsigned access, uint64_t user)
+static uint32_t take_name(struct soft_key *key)
 {
     struct key_table *const table = key->table;
     struct key_slot *const slot = &table->slots[table->oldest_free];
@@ -103,19 +104,32 @@ static void open_key(struct soft_key *key, unsigned access, uint64_t user)
     slot->name = table->oldest_free << TAG_BITS | (uint8_t)(slot->name + 1);
     slot->key = key;
     table->oldest_free = slot->next_free;
-    key->key.remote = slot->name;
-    key->key.address = table->next_address;
-    table->next_address += key->length;
+    return slot->name;
+}
+
+static void open_key_as(struct soft_key *key, uint32_t name, uint64_t address, unsigned access,
+                        uint64_t user)
+{
+    key->key.remote = name;
+    key->key.address = address;
     key->access = access;
     key->user = user;
     key->cursor = (struct scatter){.piece = key->runs, .length = key->length};
+}
+
+static void open_key(struct soft_key *key, unsigned access, uint64_t user)
+{
+    open_key_as(key, take_name(key), key->table->next_address, access, user);
+    key->table->next_address += key->length;
 }
 
 void soft_disable_now(struct key *base)
 {
     struct soft_key *const key = soft_key_of(base);
 
-    if (key->access & REMOTE_RIGHTS)
+    if (UNLIKELY(key->kept_slot))
+        base->remote = 0;
+    else if (key->access & REMOTE_RIGHTS)
         free_slot(key->table, base->remote >> TAG_BITS);
     key->access = 0;
 }
@@ -166,6 +180,13 @@ void soft_close_domain(struct domain *domain)
         free(soft_domain_of(domain));
 }
 
+struct key_user soft_new_user(struct domain *domain)
+{
+    struct key_table *const table = soft_domain_of(domain)->table;
+
+    return (struct key_user){domain, table, ++table->last_user};
+}
+
 static int new_key(struct domain *domain, enum key_kind kind, uint32_t room, bool takes_names,
                    struct key **made)
 {
@@ -198,13 +219,15 @@ void soft_destroy_key(struct key *base)
     struct soft_key *const key = soft_key_of(base);
 
     soft_disable_now(base);
+    if (key->kept_slot)
+        free_slot(key->table, key->kept_slot);
     if (key->table)
         key->table->key_count--;
     soft_close_domain(base->domain);
     free(key);
 }
 
-static int check_pages(struct iovec range, unsigned access)
+int soft_check_pages(struct iovec range, unsigned access)
 {
     /* The kernel pins for writing whatever a window may be bound over. */
     const bool writes = access & (ACCESS_LOCAL_WRITE | ACCESS_BIND);
@@ -222,7 +245,7 @@ int soft_pin(struct domain *domain, struct iovec range, unsigned access, struct 
 {
     if (access & ACCESS_REMOTE_WRITE)
         access |= ACCESS_LOCAL_WRITE;
-    int status = soft_domain_of(domain)->checks_pages ? check_pages(range, access) : 0;
+    int status = soft_domain_of(domain)->checks_pages ? soft_check_pages(range, access) : 0;
 
     if (status == 0)
         status = new_key(domain, KEY_PLAIN, 1, access & REMOTE_RIGHTS, made);
@@ -235,6 +258,54 @@ int soft_pin(struct domain *domain, struct iovec range, unsigned access, struct 
     if (access & REMOTE_RIGHTS)
         open_key(key, access, ANY_USER);
     return 0;
+}
+
+static int new_keeper(struct domain *domain, enum key_kind kind, struct key **made, uint32_t *name)
+{
+    const int status = new_key(domain, kind, 1, true, made);
+
+    if (status < 0)
+        return status;
+    *name = take_name(soft_key_of(*made));
+    soft_key_of(*made)->kept_slot = *name >> TAG_BITS;
+    return 0;
+}
+
+int soft_register(struct domain *domain, struct iovec range, uint64_t address, unsigned access,
+                  struct key **made)
+{
+    uint32_t name = 0;
+    const int status = new_keeper(domain, KEY_PLAIN, made, &name);
+
+    if (status < 0)
+        return status;
+    struct soft_key *const key = soft_key_of(*made);
+    key->runs[0] = range;
+    key->length = range.iov_len;
+    open_key_as(key, name, address, access | ACCESS_LOCAL_READ, ANY_USER);
+    return 0;
+}
+
+int soft_reserve_window(struct domain *domain, struct key **window, uint32_t *name)
+{
+    return new_keeper(domain, KEY_WINDOW_2, window, name);
+}
+
+void soft_bind_as(struct key *base, const struct key_user *user, uint32_t name, struct iovec range,
+                  uint64_t address, unsigned access)
+{
+    struct soft_key *const window = soft_key_of(base);
+
+    name = window->kept_slot << TAG_BITS | (uint8_t)name;
+    window->table->slots[window->kept_slot].name = name;
+    window->runs[0] = range;
+    window->length = range.iov_len;
+    open_key_as(window, name, address, access, user->id);
+}
+
+bool soft_key_is_open(const struct key *key)
+{
+    return soft_key_of(key)->kept_slot ? key->remote != 0 : soft_key_of(key)->access != 0;
 }
 
 /* A page list decides how much an FMR key holds, but its bounds are exact to the byte. */
@@ -268,9 +339,9 @@ bool soft_key_covers(const struct key *plain, const struct key_user *user, struc
            range.iov_len <= key->length - offset;
 }
 
-static enum fault find_key(const struct key_table *table, const struct key_user *user,
-                           uint32_t name, struct soft_key **found)
+static enum fault find_key(const struct key_user *user, uint32_t name, struct soft_key **found)
 {
+    const struct key_table *const table = user->table;
     const uint32_t index = name >> TAG_BITS;
     struct soft_key *const key = index < table->size ? table->slots[index].key : NULL;
 
@@ -278,7 +349,8 @@ static enum fault find_key(const struct key_table *table, const struct key_user 
         return fail(FAULT_UNKNOWN_KEY, "key %#" PRIx32 " is revoked or was never issued", name);
     if (UNLIKELY(key->key.domain != user->domain ||
                  (key->user != ANY_USER && key->user != user->id)))
-        return fail(FAULT_FOREIGN_KEY, "key %#" PRIx32 " belongs to another connection", name);
+        return fail(FAULT_FOREIGN_KEY, "key %#" PRIx32 " belongs to another connection or domain",
+                    name);
     *found = key;
     return FAULT_NONE;
 }
@@ -291,32 +363,47 @@ static struct scatter seek(struct soft_key *key, size_t offset, size_t length)
     return scatter_slice(key->cursor, 0, length);
 }
 
-enum fault key_table_resolve(struct key_table *table, const struct key_user *user, uint32_t name,
-                             uint64_t address, size_t length, unsigned access,
-                             struct scatter *memory)
+static enum fault check_access(const struct soft_key *key, uint64_t offset, size_t length,
+                               unsigned access)
 {
-    struct soft_key *key;
-    const enum fault fault = find_key(table, user, name, &key);
-
-    if (UNLIKELY(fault != FAULT_NONE))
-        return fault;
-    const uint64_t offset = address - key->key.address;
     if (UNLIKELY(offset > key->length || length > key->length - offset))
-        return fail(FAULT_BOUNDS,
-                    "%zu bytes at %#" PRIx64 " are outside key %#" PRIx32
-                    ", which has %zu at %#" PRIx64,
-                    length, address, name, key->length, key->key.address);
-    if (UNLIKELY(!(key->access & access)))
-        return fail(FAULT_RIGHTS, "key %#" PRIx32 " does not allow %s", name,
-                    access == ACCESS_REMOTE_READ ? "reading" : "writing");
-    *memory = seek(key, (size_t)offset, length);
+        return fail(FAULT_BOUNDS, "that is outside key %#" PRIx32 ", which has %zu at %#" PRIx64,
+                    key->key.remote, key->length, key->key.address);
+    if (UNLIKELY((key->access & access) != access))
+        return fail(FAULT_RIGHTS, "key %#" PRIx32 " does not allow that", key->key.remote);
     return FAULT_NONE;
 }
 
-enum fault key_table_invalidate(struct key_table *table, const struct key_user *user, uint32_t name)
+static const char *access_name(unsigned access)
+{
+    if (access & ACCESS_BIND)
+        return access & ACCESS_LOCAL_WRITE ? "bind for writing" : "bind";
+    if ((access & ACCESS_LOCAL_READ) && (access & ACCESS_REMOTE_WRITE))
+        return "local write, with the remote write right that iWARP needs of a read's sink,";
+    if (access & REMOTE_RIGHTS)
+        return access & ACCESS_REMOTE_WRITE ? "remote write" : "remote read";
+    return access & ACCESS_LOCAL_WRITE ? "local write" : "local read";
+}
+
+enum fault soft_resolve(const struct key_user *user, uint32_t name, uint64_t address, size_t length,
+                        unsigned access, struct scatter *memory)
 {
     struct soft_key *key;
-    const enum fault fault = find_key(table, user, name, &key);
+    enum fault fault = find_key(user, name, &key);
+
+    if (LIKELY(fault == FAULT_NONE))
+        fault = check_access(key, address - key->key.address, length, access);
+    if (UNLIKELY(fault != FAULT_NONE))
+        return fail(fault, "a %s of %zu bytes at %#" PRIx64 ": %s", access_name(access), length,
+                    address, ferry_error());
+    *memory = seek(key, (size_t)(address - key->key.address), length);
+    return FAULT_NONE;
+}
+
+enum fault soft_invalidate_name(const struct key_user *user, uint32_t name)
+{
+    struct soft_key *key;
+    const enum fault fault = find_key(user, name, &key);
 
     /* A late reply may name a key that a timeout has revoked. What it asks for is already so. */
     if (fault == FAULT_UNKNOWN_KEY)
@@ -324,8 +411,7 @@ enum fault key_table_invalidate(struct key_table *table, const struct key_user *
     if (fault != FAULT_NONE)
         return fault;
     if (key->user == ANY_USER)
-        return fail(FAULT_CANNOT_INVALIDATE, "key %#" PRIx32 " is not for a peer to invalidate",
-                    name);
+        return fail(FAULT_CANNOT_INVALIDATE, "key %#" PRIx32 " cannot be invalidated", name);
     soft_disable_now(&key->key);
     return FAULT_NONE;
 }

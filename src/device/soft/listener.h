@@ -7,6 +7,9 @@
 /* The start of each carrier's own request structure. */
 struct soft_request {
     struct connect_request request;
+    union address local;          /* the one that was dialled */
+    union address claimed_source; /* where the carrier has only the peer's word; else unset */
+    struct read_depths peer_depths;
     struct watch socket; /* watched only until the request is whole */
     struct soft_listener *listener;
     struct list link;

@@ -25,11 +25,12 @@ void soft_qp_init(struct soft_qp *qp, struct soft_device *device, const struct c
         .qp = {.ops = device->device.ops, .adapter = &device->adapter, .peer = *peer},
         .carrier = carrier,
         .device = device,
-        .user.id = ++device->keys.last_user,
+        .depths = {SOFT_READ_DEPTH, SOFT_READ_DEPTH},
         .events = events,
     };
     list_init(&qp->works);
     list_init(&qp->reads);
+    list_init(&qp->unsettled);
     list_init(&qp->responses);
     task_init(&qp->flush, run_flush);
     task_init(&qp->finish, finish);
@@ -37,18 +38,27 @@ void soft_qp_init(struct soft_qp *qp, struct soft_device *device, const struct c
 
 void soft_qp_configure(struct soft_qp *qp, const struct qp_setup *setup)
 {
-    qp->user.domain = setup->domain;
+    qp->user = soft_new_user(setup->domain);
     qp->on_message = setup->on_message;
     qp->receiver = setup->receiver;
     qp->message_size = (uint32_t)min_size(setup->message_size, SOFT_MESSAGE_SIZE);
     qp->message_room = 2 * setup->depth + SPARE_MESSAGE_ROOM;
 }
 
-void soft_qp_establish(struct soft_qp *qp, uint32_t read_depth, const uint8_t *greeting,
+void soft_qp_serve_verbs(struct soft_qp *qp, const struct receive_ops *receives,
+                         struct read_depths depths)
+{
+    qp->receives = receives;
+    qp->depths = depths;
+    qp->awaits_settling = qp->carrier->buffers_output;
+}
+
+void soft_qp_establish(struct soft_qp *qp, struct read_depths peer_depths, const uint8_t *greeting,
                        size_t length)
 {
     qp->state = SOFT_CONNECTED;
-    qp->read_room = read_depth;
+    qp->peer_depths = peer_depths;
+    qp->read_room = (uint32_t)min_size(peer_depths.inbound, qp->depths.outbound);
     qp->events->connected(&qp->qp, greeting, length);
 }
 
@@ -64,13 +74,21 @@ void soft_retire(struct soft_qp *qp, struct work *work, int status)
     loop_defer(qp->device->loop, &work->completion);
 }
 
+void soft_settle(struct soft_qp *qp)
+{
+    while (UNLIKELY(!list_is_empty(&qp->unsettled)))
+        soft_retire(qp, first_work(&qp->unsettled), 0);
+}
+
 COLD static void shut_down(struct soft_qp *qp, int error, enum fault fault)
 {
     if (qp->state == SOFT_CLOSING)
         return;
     qp->state = SOFT_CLOSING;
+    qp->fault = fault;
     error_save(&qp->error, error);
     qp->carrier->disconnect(qp, fault);
+    list_splice(&qp->reads, &qp->unsettled);
     list_splice(&qp->reads, &qp->works);
     LIST_EACH (link, &qp->reads)
         soft_retire(qp, CONTAINER_OF(link, struct work, completion.link), -ECONNRESET);
@@ -87,6 +105,31 @@ void soft_qp_fail(struct soft_qp *qp, int error)
 void soft_qp_fault(struct soft_qp *qp, enum fault fault)
 {
     shut_down(qp, fail(-ECONNRESET, "the peer broke a rule: %s", ferry_error()), fault);
+}
+
+void soft_qp_reset(struct soft_qp *qp, enum fault fault)
+{
+    static const char *const reasons[] = {
+        [FAULT_UNKNOWN_KEY] = "a revoked or unknown key",
+        [FAULT_FOREIGN_KEY] = "another connection's key",
+        [FAULT_BOUNDS] = "an access out of bounds",
+        [FAULT_RIGHTS] = "an access that the key does not allow",
+        [FAULT_CANNOT_INVALIDATE] = "a key that cannot be invalidated",
+        [FAULT_TOO_LONG] = "a message that is too long",
+        [FAULT_TOO_MANY_READS] = "too many reads, or a broken stream",
+        [FAULT_OPCODE] = "an unexpected opcode",
+        [FAULT_SEQUENCE] = "a message out of sequence",
+        [FAULT_FRAMING] = "a malformed frame",
+        [FAULT_CHECKSUM] = "a CRC error",
+        [FAULT_NO_BUFFER] = "a message for which no receive was posted",
+        [FAULT_OTHER] = "an error",
+    };
+
+    if (qp->state == SOFT_CLOSING)
+        return;
+    qp->own_fault = fault > FAULT_NONE && fault < FAULT_OTHER ? fault : FAULT_OTHER;
+    soft_qp_fail(
+        qp, fail(-ECONNRESET, "the peer reset the connection over %s", reasons[qp->own_fault]));
 }
 
 void soft_qp_refused(struct soft_qp *qp, const uint8_t *refusal, size_t length)

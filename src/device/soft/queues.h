@@ -34,8 +34,5 @@ void soft_retire(struct soft_qp *qp, struct work *work, int status);
 /* Queues a response, and transmits it now if that is cheap. */
 void soft_respond(struct soft_qp *qp, struct response *response);
 
-/* Transmits as much as the carrier takes, then flushes it. */
-void soft_transmit_all(struct soft_qp *qp);
-
 /* Strict mode's check of a write or read. */
 int soft_check_work(const struct soft_qp *qp, const struct work *work);

@@ -26,8 +26,9 @@ bool soft_locate(struct soft_qp *qp, enum opcode opcode, uint32_t key, uint64_t 
 {
     if (opcode == OPCODE_READ_RESPONSE)
         return passes(qp, locate_response(qp, key, address, length, sink));
-    return passes(qp, key_table_resolve(&qp->device->keys, &qp->user, key, address, length,
-                                        ACCESS_REMOTE_WRITE, sink));
+    if (UNLIKELY(opcode != OPCODE_WRITE))
+        return passes(qp, qp->receives->locate(qp->receiver, address, length, sink));
+    return passes(qp, soft_resolve(&qp->user, key, address, length, ACCESS_REMOTE_WRITE, sink));
 }
 
 void soft_response_placed(struct soft_qp *qp, size_t length)
@@ -47,6 +48,16 @@ void soft_response_ended(struct soft_qp *qp)
     soft_retire(qp, first_work(&qp->reads), 0);
     if (qp->read_room++ == 0)
         soft_resume(qp);
+}
+
+void soft_send_placed(struct soft_qp *qp, enum opcode opcode, uint32_t key, size_t length)
+{
+    const bool invalidates =
+        opcode == OPCODE_SEND_INVALIDATE || opcode == OPCODE_SEND_SOLICITED_INVALIDATE;
+
+    if (!invalidates || passes(qp, soft_invalidate_name(&qp->user, key)))
+        passes(qp, qp->receives->complete(qp->receiver, length, invalidates ? key : 0,
+                                          opcode >= OPCODE_SEND_SOLICITED));
 }
 
 static enum fault check_read_request(const struct soft_qp *qp, size_t length)
@@ -84,7 +95,7 @@ void soft_deliver(struct soft_qp *qp, enum opcode opcode, uint32_t key, const ui
         break;
     case OPCODE_SEND_INVALIDATE:
     case OPCODE_SEND_SOLICITED_INVALIDATE:
-        if (passes(qp, key_table_invalidate(&qp->device->keys, &qp->user, key)))
+        if (passes(qp, soft_invalidate_name(&qp->user, key)))
             qp->on_message(qp->receiver, data, length, key);
         break;
     case OPCODE_READ_REQUEST:

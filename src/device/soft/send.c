@@ -65,6 +65,8 @@ static bool transmit_work(struct soft_qp *qp, struct work *work)
         return qp->carrier->transmit_file(qp, work);
     case WORK_MESSAGE:
         return transmit_payload(qp, work, send_opcode(work->remote_key));
+    case WORK_SEND:
+        return transmit_payload(qp, work, CONTAINER_OF(work, struct posted_send, work)->opcode);
     default:
         return transmit_payload(qp, work, OPCODE_WRITE);
     }
@@ -80,6 +82,8 @@ static bool advance_works(struct soft_qp *qp)
     if (work->kind == WORK_READ) {
         qp->read_room--;
         list_append(&qp->reads, list_take(&qp->works));
+    } else if (UNLIKELY(qp->awaits_settling)) {
+        list_append(&qp->unsettled, list_take(&qp->works));
     } else {
         soft_retire(qp, work, 0);
     }
@@ -94,9 +98,8 @@ static bool advance_responses(struct soft_qp *qp)
     const enum fault fault =
         response->length == 0
             ? FAULT_NONE
-            : key_table_resolve(&qp->device->keys, &qp->user, response->source_key,
-                                response->source_address, response->length, ACCESS_REMOTE_READ,
-                                &message.payload);
+            : soft_resolve(&qp->user, response->source_key, response->source_address,
+                           response->length, ACCESS_REMOTE_READ, &message.payload);
 
     if (fault != FAULT_NONE) {
         soft_qp_fault(qp, fault);
@@ -194,7 +197,8 @@ void soft_post(struct qp *base, struct work *work)
     }
     soft_resume(qp);
     if (was_idle && has_ready_work(qp) &&
-        (work->kind != WORK_WRITE || work->local.length <= qp->carrier->eager_limit))
+        (work->local.length <= qp->carrier->eager_limit || work->kind == WORK_READ ||
+         work->kind == WORK_WRITE_FILE))
         advance(qp, SOURCE_WORKS);
 }
 
