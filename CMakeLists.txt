@@ -54,6 +54,7 @@ foreach(source IN LISTS example_sources)
         RUNTIME_OUTPUT_DIRECTORY examples)
 endforeach()
 
+include(cmake/Preload.cmake)
 include(cmake/Install.cmake)
 include(cmake/Package.cmake)
 

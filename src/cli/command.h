@@ -53,7 +53,7 @@ extern struct global_options {
 } global;
 
 extern const struct command bench_command, cat_command, cp_command, info_command, lnet_command,
-    ls_command, mkdir_command, mv_command, rm_command, serve_command, stat_command;
+    ls_command, mkdir_command, mv_command, rm_command, run_command, serve_command, stat_command;
 
 /* Raises the limit on descriptors, and makes passing the limit on file size a plain error. */
 void claim_resources(void);

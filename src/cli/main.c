@@ -12,7 +12,7 @@
 
 static const struct command *const commands[] = {
     &serve_command, &cp_command, &ls_command,   &cat_command,   &stat_command, &mkdir_command,
-    &mv_command,    &rm_command, &info_command, &bench_command, &lnet_command,
+    &mv_command,    &rm_command, &info_command, &bench_command, &lnet_command, &run_command,
 };
 
 static void print_overview(void)
@@ -58,7 +58,7 @@ static void print_log_line(void *user, const char *line)
     report_note("%s", line);
 }
 
-static int run_command(const struct command *command, int count, char **arguments)
+static int carry_out(const struct command *command, int count, char **arguments)
 {
     report_set_command(command->name);
     const int first = options_parse(command, count, arguments);
@@ -90,7 +90,7 @@ static int dispatch(int count, char **arguments)
         return answer_question(NULL) ? STATUS_DONE : report_misuse("a command is needed");
     for (size_t i = 0; i < LENGTH_OF(commands); i++)
         if (strcmp(arguments[first], commands[i]->name) == 0)
-            return run_command(commands[i], count - first, arguments + first);
+            return carry_out(commands[i], count - first, arguments + first);
     return report_misuse("unknown command '%s'", arguments[first]);
 }
 

@@ -1,0 +1,288 @@
+/* The connection manager's channels, identifiers and events. */
+#include "preload/manager.h"
+
+#include <unistd.h>
+
+struct channel {
+    struct rdma_event_channel cm;
+    struct event_queue events;
+    unsigned users; /* the program, and each identifier */
+};
+
+static struct event_queue *queue_of(struct rdma_event_channel *channel)
+{
+    return &CONTAINER_OF(channel, struct channel, cm)->events;
+}
+
+struct rdma_event_channel *rdma_create_event_channel(void)
+{
+    struct channel *const channel = malloc(sizeof *channel);
+    const int status = channel ? event_queue_open(&channel->events) : fail_no_memory();
+
+    if (status < 0) {
+        free(channel);
+        return as_pointer(status, NULL);
+    }
+    channel->cm.fd = channel->events.fd;
+    channel->users = 1;
+    return &channel->cm;
+}
+
+static void hold_channel(struct identifier *id, struct rdma_event_channel *channel)
+{
+    CONTAINER_OF(channel, struct channel, cm)->users++;
+    id->cm.channel = channel;
+}
+
+/* Programs do destroy a channel before its identifiers, which must still have somewhere to report.
+ */
+static void release_channel(struct rdma_event_channel *cm)
+{
+    struct channel *const channel = CONTAINER_OF(cm, struct channel, cm);
+
+    if (cm && --channel->users == 0) {
+        close(channel->events.fd);
+        free(channel);
+    }
+}
+
+void rdma_destroy_event_channel(struct rdma_event_channel *channel)
+{
+    LOCKED;
+
+    release_channel(channel);
+}
+
+struct identifier *id_new(void *user)
+{
+    struct identifier *const id = calloc(1, sizeof *id);
+
+    if (id) {
+        id->cm = (struct rdma_cm_id){.context = user, .ps = RDMA_PS_TCP, .qp_type = IBV_QPT_RC};
+        id->port_holder = -1;
+        event_source_init(&id->events);
+    }
+    return id;
+}
+
+int id_attach_device(struct identifier *id)
+{
+    static struct ibv_pd *default_domain;
+    int status = context_for_manager(&id->cm.verbs);
+
+    if (status == 0 && !default_domain)
+        status = domain_new(id->cm.verbs, &default_domain);
+    id->cm.pd = default_domain;
+    id->cm.port_num = THE_PORT;
+    return status;
+}
+
+int id_expect(const struct identifier *id, enum stage stage)
+{
+    static const char *const names[] = {
+        "new",       "bound",      "listening", "resolved",  "routed",
+        "requested", "connecting", "accepting", "connected", "disconnected",
+    };
+
+    if (id->stage == stage)
+        return 0;
+    return fail(-EINVAL, "the call needs an identifier that is %s, and this one is %s",
+                names[stage], names[id->stage]);
+}
+
+static void acknowledge(struct rdma_cm_event *cm)
+{
+    struct event *const event = CONTAINER_OF(cm, struct event, cm);
+
+    events_acknowledge(event->source, 1);
+    event_free(event);
+}
+
+static void drop_kept_event(struct identifier *id)
+{
+    if (id->cm.event)
+        acknowledge(id->cm.event);
+    id->cm.event = NULL;
+}
+
+/* With no channel it becomes synchronous. */
+static int move_to(struct identifier *id, struct rdma_event_channel *wanted)
+{
+    struct rdma_event_channel *const channel = wanted ? wanted : rdma_create_event_channel();
+    struct rdma_event_channel *const former = id->cm.channel;
+
+    if (!channel)
+        return fail_errno("cannot create an event channel");
+    hold_channel(id, channel);
+    id->is_synchronous = !wanted;
+    events_move(&id->events, queue_of(channel));
+    if (!wanted)
+        CONTAINER_OF(channel, struct channel, cm)->users--;
+    release_channel(former);
+    return 0;
+}
+
+int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **made, void *user,
+                   enum rdma_port_space space)
+{
+    if (space != RDMA_PS_TCP)
+        return as_minus_one(fail_unsupported("datagrams, nor any port space but RDMA_PS_TCP"));
+    struct identifier *const id = id_new(user);
+    LOCKED;
+    const int status = id ? move_to(id, channel) : fail_no_memory();
+    if (status < 0)
+        free(id);
+    else
+        *made = &id->cm;
+    return as_minus_one(status);
+}
+
+int rdma_migrate_id(struct rdma_cm_id *cm, struct rdma_event_channel *channel)
+{
+    struct identifier *const id = id_of(cm);
+    LOCKED;
+
+    drop_kept_event(id);
+    const int status = move_to(id, channel);
+    if (status == 0)
+        events_await_acknowledgement(&id->events);
+    return as_minus_one(status);
+}
+
+int rdma_destroy_id(struct rdma_cm_id *cm)
+{
+    struct identifier *const id = id_of(cm);
+    LOCKED;
+
+    id_hang_up(id);
+    id_release_port(id);
+    /* Requests that the program has not seen go with their listener. */
+    LIST_EACH (link, &id->events.events) {
+        const struct rdma_cm_event *const event = &CONTAINER_OF(link, struct event, in_source)->cm;
+
+        if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
+            id_hang_up(id_of(event->id));
+            free(id_of(event->id));
+        }
+    }
+    drop_kept_event(id);
+    event_source_close(&id->events);
+    release_channel(cm->channel);
+    free(id);
+    return 0;
+}
+
+struct rdma_cm_event *id_raise(struct identifier *id, enum rdma_cm_event_type type, int status,
+                               const struct rdma_conn_param *details)
+{
+    struct event *const event = event_raise(queue_of(id->cm.channel), &id->events);
+
+    if (!event)
+        return NULL;
+    event->cm = (struct rdma_cm_event){.id = &id->cm, .event = type, .status = status};
+    if (details) {
+        struct rdma_conn_param *const copy = &event->cm.param.conn;
+
+        *copy = *details;
+        memset(event->private_data, 0, sizeof event->private_data);
+        copy->private_data =
+            details->private_data_len == 0
+                ? NULL
+                : memcpy(event->private_data, details->private_data, details->private_data_len);
+    }
+    return &event->cm;
+}
+
+/* A request's identifier gets its channel only now, since the listener may have moved. */
+int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **taken)
+{
+    struct event *const event = event_take(queue_of(channel));
+
+    if (!event)
+        return -1;
+    *taken = &event->cm;
+    if (event->cm.event == RDMA_CM_EVENT_CONNECT_REQUEST) {
+        LOCKED;
+
+        hold_channel(id_of(event->cm.id), channel);
+    }
+    return 0;
+}
+
+int rdma_ack_cm_event(struct rdma_cm_event *event)
+{
+    LOCKED;
+
+    if (!event)
+        return as_minus_one(fail(-EINVAL, "there is no event to acknowledge"));
+    acknowledge(event);
+    return 0;
+}
+
+int id_complete(struct identifier *id, int status)
+{
+    struct rdma_cm_event *event;
+
+    if (status < 0 || !id->is_synchronous)
+        return as_minus_one(status);
+    if (rdma_get_cm_event(id->cm.channel, &event) < 0)
+        return -1;
+    LOCKED;
+    drop_kept_event(id);
+    id->cm.event = event;
+    if (event->status == 0)
+        return 0;
+    errno = -event->status;
+    return -1;
+}
+
+/* The request's event stays with the new identifier, where it does not hold up its listener. */
+static int make_synchronous(struct rdma_cm_event *cm)
+{
+    struct event *const event = CONTAINER_OF(cm, struct event, cm);
+    struct identifier *const id = id_of(cm->id);
+    LOCKED;
+
+    events_acknowledge(event->source, 1);
+    event->source = &id->events;
+    id->events.unacknowledged++;
+    id->cm.event = cm;
+    return as_minus_one(move_to(id, NULL));
+}
+
+int rdma_get_request(struct rdma_cm_id *cm, struct rdma_cm_id **made)
+{
+    const struct identifier *const listener = id_of(cm);
+    struct ibv_qp_init_attr setup = listener->qp_setup;
+    struct rdma_cm_event *event;
+
+    if (!listener->is_synchronous || listener->stage != STAGE_LISTENING)
+        return as_minus_one(fail(-EINVAL, "rdma_get_request needs a listener with no channel"));
+    if (rdma_get_cm_event(cm->channel, &event) < 0)
+        return -1;
+    struct rdma_cm_id *const id = event->id;
+    if (make_synchronous(event) < 0 ||
+        (listener->makes_qps && rdma_create_qp(id, listener->qp_domain, &setup)))
+        return endpoint_abandon(id);
+    *made = id;
+    return 0;
+}
+
+struct ibv_context **rdma_get_devices(int *count)
+{
+    struct ibv_context **const list = calloc(2, sizeof *list);
+    LOCKED;
+    const int status = list ? context_for_manager(&list[0]) : fail_no_memory();
+
+    if (count)
+        *count = status == 0;
+    if (status == 0)
+        return list;
+    free(list);
+    return as_pointer(status, NULL);
+}
+
+void rdma_free_devices(struct ibv_context **list)
+{
+    free(list);
+}
