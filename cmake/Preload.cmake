@@ -10,7 +10,10 @@ target_compile_definitions(ferry_preload PRIVATE FERRY_VERSION="${PROJECT_VERSIO
 target_link_libraries(ferry_preload PRIVATE
     $<TARGET_FILE:ferry_internal> PkgConfig::PRELOAD_DEPS Threads::Threads)
 target_link_options(ferry_preload PRIVATE
-    "LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/preload/preload.map,-Bsymbolic,-z,defs")
+    "LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/preload/preload.map,-Bsymbolic")
+if(NOT FERRY_SANITIZE)
+    target_link_options(ferry_preload PRIVATE "LINKER:-z,defs")
+endif()
 set_target_properties(ferry_preload PROPERTIES
     OUTPUT_NAME ferry-preload
     LINK_DEPENDS ${PROJECT_SOURCE_DIR}/src/preload/preload.map)
