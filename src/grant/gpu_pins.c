@@ -36,10 +36,25 @@ static void evict(struct allocation *allocation)
     free(allocation);
 }
 
+static void drop_shared_key(struct pin *key)
+{
+    list_remove(&key->in_operation);
+    list_remove(&key->in_connection);
+    pin_release(key);
+}
+
+void gpu_use_drop_keys(struct gpu_use *use)
+{
+    LIST_EACH (link, &use->keys)
+        drop_shared_key(CONTAINER_OF(link, struct pin, in_operation));
+}
+
 void gpu_cache_drain(struct gpu_cache *cache)
 {
     LIST_EACH (link, &cache->entries)
         evict(allocation_at(link));
+    LIST_EACH (link, &cache->shared_keys)
+        drop_shared_key(CONTAINER_OF(link, struct pin, in_connection));
     timer_stop(&cache->trim);
 }
 
@@ -50,6 +65,7 @@ static void trim(struct timer *timer)
     LIST_EACH (link, &cache->entries) {
         struct allocation *const allocation = allocation_at(link);
 
+        allocation->is_refused = false; /* the adapter's window may only have been full */
         if (allocation->was_used)
             allocation->was_used = false;
         else
@@ -63,6 +79,7 @@ void gpu_cache_init(struct gpu_cache *cache, struct pinner *pinner)
 {
     *cache = (struct gpu_cache){.pinner = pinner};
     list_init(&cache->entries);
+    list_init(&cache->shared_keys);
     timer_init(&cache->trim, trim);
 }
 
@@ -137,7 +154,7 @@ static size_t largest_pin(const struct gpu_cache *cache)
     return min_size(LARGEST_PIN, cache->pinner->adapter->limits.max_region);
 }
 
-/* By dma-buf, else as peer memory. A refusal is remembered, since asking is slow. */
+/* By dma-buf, else as peer memory. A refusal is remembered for a while, since asking is slow. */
 static int pin_part(struct gpu_cache *cache, struct allocation *allocation, struct iovec range,
                     unsigned access, struct pin **pin)
 {
@@ -209,12 +226,12 @@ int gpu_pin_shared(struct gpu_cache *cache, const struct gpu_place *place, struc
             continue;
         if (key->access == access && pin_length_from(key, run->iov_base) > 0)
             return share(key, run, pin);
-        list_remove(link); /* slices are cut in order, so the rest lie beyond it */
-        pin_release(key);
+        drop_shared_key(key); /* slices are cut in order, so the rest lie beyond it */
     }
     const int status = gpu_pin_once(cache, place, &wide, access, &key);
     if (status < 0)
         return status;
     list_append(&use->keys, &key->in_operation);
+    list_append(&cache->shared_keys, &key->in_connection);
     return share(key, run, pin);
 }

@@ -11,7 +11,8 @@
 
 struct gpu_cache {
     struct pinner *pinner;
-    struct list entries; /* the latest used first */
+    struct list entries;     /* the latest used first */
+    struct list shared_keys; /* of operations, which may outlast the domain */
     struct timer trim;
 };
 

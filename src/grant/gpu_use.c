@@ -1,14 +1,14 @@
 #include "grant/gpu_use.h"
 
 #include "base/error.h"
-#include "grant/pins.h"
+#include "base/loop.h"
 
 static const char *const reasons[] = {
     [GPU_UNUSED] = "",
     [GPU_DIRECT] = "",
     [GPU_STAGED_SMALL] = "the pieces are too small or too many to register",
-    [GPU_STAGED_DEVICE] = "the device cannot reach GPU memory: that takes an adapter with dma-buf "
-                          "or nvidia-peermem",
+    [GPU_STAGED_DEVICE] =
+        "only an RDMA adapter with dma-buf or nvidia-peermem can reach GPU memory",
     [GPU_STAGED_GPU] = "the GPU lacks GPUDirect RDMA, or cannot flush an adapter's writes",
     [GPU_STAGED_MANAGED] = "managed memory cannot be registered: use cudaMalloc",
     [GPU_STAGED_REFUSED] = "the adapter refused to register the memory: the log says why",
@@ -44,10 +44,4 @@ void gpu_record_route(struct gpus *gpus, struct gpu_use *use, enum gpu_route rou
 {
     note_route(use, route);
     counter_add(&gpus->loop->counters, COUNTER_GPU_DIRECT + (route - GPU_DIRECT), bytes);
-}
-
-void gpu_use_drop_keys(struct gpu_use *use)
-{
-    while (!list_is_empty(&use->keys))
-        pin_release(LIST_TAKE(&use->keys, struct pin, in_operation));
 }

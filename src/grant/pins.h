@@ -20,6 +20,7 @@ struct pin {
     /* For GPU memory. */
     void *alias; /* by which works name its first byte */
     struct list in_operation;
+    struct list in_connection;
 
     /* For a region's pin. */
     bool is_cached;

@@ -3,6 +3,7 @@
 #include "support/peers.h"
 
 #include "grant/gpu_pins.h"
+#include "transport/api/endpoint.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -443,6 +444,27 @@ static void a_key_covers_only_its_grant(UNUSED void **state)
     block_check_and_free(&block);
 }
 
+/* A file client's connection may come back on another adapter in the middle of a read. */
+static void a_shared_key_ends_with_its_domain(UNUSED void **state)
+{
+    const struct block block = block_new(ON_GPU, LARGE);
+    const struct iovec piece = {block.start, LARGE};
+    struct gpu_use use = {.shares_keys = true, .keys = {&use.keys, &use.keys}};
+    const struct grant_request request = {.list = scatter_of(&piece, 1),
+                                          .access = ACCESS_REMOTE_READ,
+                                          .max_segments = 1,
+                                          .gpu = &use};
+    struct grant *grant;
+
+    assert_ok(grant_open(connection_grantor(near.connection->link), &request, &grant));
+    assert_ok(grant_revoke(grant, GRANT_ANSWERED, 0));
+    assert_int_equal(pinning.remote_pins, 1);
+    reconnect();
+    assert_int_equal(pinning.remote_pins, 0);
+    gpu_use_drop_keys(&use);
+    block_check_and_free(&block);
+}
+
 static void the_cache_is_used_and_bounded(UNUSED void **state)
 {
     struct block blocks[MOST_CACHED_ALLOCATIONS + 4];
@@ -467,6 +489,23 @@ static void idle_pins_are_dropped(UNUSED void **state)
     block_check_and_free(&block);
     assert_int_equal(pinning.pins, 1);
     AWAIT(pinning.pins == 0);
+}
+
+static bool is_registered(const struct block *block)
+{
+    move(MOVES, &(struct iovec){block->start, block->size}, 1, false);
+    return ferry_gpu_path(near.context, op, NULL) == FERRY_GPU_DIRECT;
+}
+
+static void a_refusal_is_not_for_good(UNUSED void **state)
+{
+    const struct block block = block_new(ON_GPU, 8 * KIB);
+
+    pinning.refuses_dma_buf = pinning.refuses_peer_memory = true;
+    assert_false(is_registered(&block));
+    pinning.refuses_dma_buf = pinning.refuses_peer_memory = false;
+    AWAIT(is_registered(&block));
+    block_check_and_free(&block);
 }
 
 /* Such a connection shares its domain with other peers', so it can have no plain key. */
@@ -510,12 +549,12 @@ static int run_on(const char *device, bool is_strict, const char *strategy)
         TEST(an_ended_operation_outlasts_its_copy),
     };
     static const struct CMUnitTest direct[] = {
-        TEST(a_refused_registration_is_staged),
-        TEST(peer_memory_stands_in_for_dma_buf),
-        TEST(a_key_covers_only_its_grant),
+        TEST(a_refused_registration_is_staged), TEST(peer_memory_stands_in_for_dma_buf),
+        TEST(a_key_covers_only_its_grant),      TEST(a_shared_key_ends_with_its_domain),
         TEST(the_cache_is_used_and_bounded),
     };
-    static const struct CMUnitTest slow[] = {TEST(idle_pins_are_dropped)};
+    static const struct CMUnitTest slow[] = {TEST(idle_pins_are_dropped),
+                                             TEST(a_refusal_is_not_for_good)};
 
     if (!testbed_covers(device))
         return 0;
