@@ -51,13 +51,18 @@ int cuda_load(void)
         void *const library = dlopen(CUDA_LIBRARY, RTLD_LAZY);
 
         if (!library)
-            return fail(-ENODEV, "cannot load NVIDIA's driver: %s", dlerror());
+            return fail(-ENODEV,
+                        "cannot load NVIDIA's driver (%s): install it, or give the container a GPU",
+                        dlerror());
         if (!bind_calls(library))
             return fail(-ENODEV, "NVIDIA's driver is older than CUDA 10.1: update it");
     }
     const int result = cuda.cuInit(0);
     if (result == 0)
         return 0;
+    if (result == CUDA_ERROR_STUB_LIBRARY)
+        return fail(-ENODEV, "found the CUDA toolkit's stub in place of NVIDIA's driver: take its "
+                             "'stubs' folder out of LD_LIBRARY_PATH");
     (void)cuda_fail(result, "start NVIDIA's driver");
     return -ENODEV;
 }

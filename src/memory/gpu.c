@@ -55,12 +55,24 @@ bool driver_watch_look(struct driver_watch *watch)
     return true;
 }
 
-/* Any other failure leaves open what the memory is, so the CPU must keep away from it. */
-static bool means_host_memory(int result)
+static bool cpu_can_read(const void *address)
+{
+    char byte;
+
+    return process_vm_readv(getpid(), &(struct iovec){&byte, 1}, 1,
+                            &(struct iovec){(void *)address, 1}, 1, 0) == 1;
+}
+
+/*
+ * Any other failure, such as the lasting one after a kernel has crashed, leaves open what the
+ * memory is. Host I/O must go on all the same, so Linux is asked.
+ */
+static bool means_host_memory(int result, const void *address)
 {
     return result == CUDA_ERROR_NOT_INITIALIZED || result == CUDA_ERROR_DEINITIALIZED ||
            result == CUDA_ERROR_STUB_LIBRARY || result == CUDA_ERROR_NO_DEVICE ||
-           result == CUDA_ERROR_INVALID_CONTEXT || result == CUDA_ERROR_INVALID_VALUE;
+           result == CUDA_ERROR_INVALID_CONTEXT || result == CUDA_ERROR_INVALID_VALUE ||
+           cpu_can_read(address);
 }
 
 /* Returns 0 or a CUDA_ERROR. */
@@ -81,7 +93,7 @@ static int locate(const void *address, struct gpu_place *place)
     *place = (struct gpu_place){0};
     const int result =
         cuda.cuPointerGetAttributes(COUNT_OF(attributes), attributes, values, (uintptr_t)address);
-    if (result != 0 && !means_host_memory(result))
+    if (result != 0 && !means_host_memory(result, address))
         return result;
     place->is_managed = is_managed;
     place->allocation.iov_base = (void *)(uintptr_t)start;

@@ -64,6 +64,8 @@ int stream_mark_set(struct gpus *gpus, struct CUstream_st *stream,
     const int result = cuda.cuStreamAddCallback(stream, on_stream_reached, mark, 0);
     if (result != 0) {
         free(mark);
+        if (result == CUDA_ERROR_INVALID_CONTEXT)
+            return fail(-EINVAL, "this thread has no default stream: call cudaSetDevice() first");
         return cuda_fail(result, "wait for the stream");
     }
     gpus->jobs_out++;

@@ -62,6 +62,7 @@ typedef unsigned long long cuda_handle;
 /* The double exports one of these, named `controls`. A real driver has none. */
 struct double_controls {
     atomic_bool fails_streams;   /* copies move nothing, and they and callbacks report an error */
+    atomic_bool fails_queries;   /* about pointers, as any call may once a kernel has crashed */
     atomic_bool stalls_copies;   /* until it is cleared */
     atomic_bool refuses_exports; /* as a GPU without dma-buf does */
 

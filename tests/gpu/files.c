@@ -51,7 +51,7 @@ static int set_up(UNUSED void **state)
 static int tear_down(UNUSED void **state)
 {
     if (controls)
-        controls->fails_streams = controls->stalls_copies = false;
+        controls->fails_streams = controls->fails_queries = controls->stalls_copies = false;
     assert_int_equal(pinning.remote_pins, 0);
     ferry_op_free(op);
     assert_ok(ferry_nfs_remove(nfs, NULL, "file", NULL));
@@ -218,6 +218,33 @@ static void a_failed_gpu_fails_the_operation(UNUSED void **state)
     block_check_and_free(&managed);
 }
 
+static void a_failed_gpu_leaves_host_memory_usable(UNUSED void **state)
+{
+    NEEDS_DOUBLE();
+    const struct block block = block_new(ON_GPU, MIB);
+
+    controls->fails_queries = true;
+    assert_int_equal(ferry_file_write(file, contents + 1, MIB, 0, NULL), MIB);
+    assert_int_equal(ferry_file_write(file, block.start, MIB, 0, NULL), -EIO);
+    assert_int_equal(ferry_file_read(file, block.start, MIB, 0, NULL), -EIO);
+    assert_file_holds(contents + 1, MIB);
+    controls->fails_queries = false;
+    block_check_and_free(&block);
+}
+
+static void the_default_stream_needs_a_current_gpu(UNUSED void **state)
+{
+    assert_ok(ferry_op_wait_for_stream(op, NULL));
+    assert_ok(ferry_file_write(file, contents, 1, 0, op));
+    assert_int_equal(ferry_op_wait(op), 1);
+
+    cuda_leave();
+    const int status = ferry_op_wait_for_stream(op, NULL);
+    assert_int_equal(cuda_enter(0), 0);
+    assert_int_equal(status, -EINVAL);
+    assert_non_null(strstr(ferry_error(), "cudaSetDevice"));
+}
+
 static void a_stalled_copy_holds_up_only_its_operation(UNUSED void **state)
 {
     NEEDS_DOUBLE();
@@ -248,10 +275,16 @@ static void a_stalled_copy_holds_up_only_its_operation(UNUSED void **state)
 static int run_on(const char *name, bool strict)
 {
     static const struct CMUnitTest tests[] = {
-        TEST(reads_change_only_their_range),    TEST(writes_of_mixed_pieces_are_exact),
-        TEST(many_small_ranges_share_batches),  TEST(a_large_read_is_seen_by_a_kernel),
-        TEST(a_write_waits_for_its_stream),     TEST(staging_can_be_refused),
-        TEST(a_failed_gpu_fails_the_operation), TEST(a_stalled_copy_holds_up_only_its_operation),
+        TEST(reads_change_only_their_range),
+        TEST(writes_of_mixed_pieces_are_exact),
+        TEST(many_small_ranges_share_batches),
+        TEST(a_large_read_is_seen_by_a_kernel),
+        TEST(a_write_waits_for_its_stream),
+        TEST(staging_can_be_refused),
+        TEST(a_failed_gpu_fails_the_operation),
+        TEST(a_stalled_copy_holds_up_only_its_operation),
+        TEST(a_failed_gpu_leaves_host_memory_usable),
+        TEST(the_default_stream_needs_a_current_gpu),
     };
 
     if (!testbed_covers(name))

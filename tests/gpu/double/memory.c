@@ -260,6 +260,8 @@ int cuPointerGetAttributes(unsigned count, int *attributes, void **values, cuda_
     static const struct block nothing;
     int result = is_started() ? 0 : CUDA_ERROR_NOT_INITIALIZED;
 
+    if (controls.fails_queries)
+        return CUDA_ERROR_ILLEGAL_ADDRESS;
     pthread_mutex_lock(&lock);
     const struct block *const block = find(address, false) ?: &nothing;
     const struct block *const range = find(address, true) ?: block;

@@ -81,7 +81,7 @@ static int enqueue(struct CUstream_st *stream, struct item model)
     struct item *const item = malloc(sizeof *item);
 
     if (!stream || !item)
-        abort(); /* it has no default stream */
+        abort(); /* Ferry must keep its own work off the default stream */
     *item = model;
     pthread_mutex_lock(&stream->lock);
     list_append(&stream->items, &item->link);
@@ -139,7 +139,12 @@ int cuMemcpyAsync(cuda_address to, cuda_address from, size_t length, struct CUst
 int cuStreamAddCallback(struct CUstream_st *stream, cuda_callback *callback, void *user,
                         UNUSED unsigned flags)
 {
-    return enqueue(stream, (struct item){.callback = callback, .user = user});
+    if (stream)
+        return enqueue(stream, (struct item){.callback = callback, .user = user});
+    if (current_gpu() < 0)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    callback(stream, 0, user); /* the default stream is always idle */
+    return 0;
 }
 
 int cuLaunchHostFunc(struct CUstream_st *stream, void (*function)(void *), void *user)
