@@ -10,10 +10,15 @@ target_link_libraries(gpu_support PUBLIC test_support)
 target_compile_definitions(gpu_support PRIVATE DOUBLE_PATH="$<TARGET_SONAME_FILE:cuda_double>")
 add_dependencies(gpu_support cuda_double)
 
-foreach(name IN ITEMS calls files lnet nearness transfers)
+# NVIDIA's driver needs addresses that a sanitizer's shadow memory takes.
+if(FERRY_SANITIZE)
+    set(driver_choice env FERRY_TEST_GPU=double)
+endif()
+
+foreach(name IN ITEMS calls files lnet nearness transfers watch)
     add_executable(test_gpu_${name} ${name}.c)
     target_link_libraries(test_gpu_${name} PRIVATE gpu_support)
-    ferry_test(gpu ${name} 120 $<TARGET_FILE:test_gpu_${name}>)
+    ferry_test(gpu ${name} 120 ${driver_choice} $<TARGET_FILE:test_gpu_${name}>)
 endforeach()
 
-ferry_test(gpu command 120 bash ${CMAKE_CURRENT_SOURCE_DIR}/command.sh)
+ferry_test(gpu command 120 ${driver_choice} bash ${CMAKE_CURRENT_SOURCE_DIR}/command.sh)

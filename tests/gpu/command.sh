@@ -12,6 +12,7 @@ url=nfs://localhost
 if [[ $(ferry info --json | jq '.gpus | length') == 0 ]]; then
     expect_match "$(ferry info)" "GPUs:.*NVIDIA's driver"
     expect_error "NVIDIA's driver" ferry bench --gpu 0 "$url/model"
+    expect_match "${FERRY_TEST_GPU:-double}" '^double$'
     FERRY_TEST_GPU=double
 fi
 if [[ ${FERRY_TEST_GPU-} == double ]]; then

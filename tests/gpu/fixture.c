@@ -39,6 +39,14 @@ static const char kernel_text[] =
     "  ld.param.u64 value, [to]; add.u64 value, value, index; st.u8 [value], byte;\n"
     "  ret;\n}\n";
 
+static bool can_start_driver(void)
+{
+    if (cuda_load() == 0)
+        return true;
+    print_message("No real GPU: %s\n", ferry_error());
+    return false;
+}
+
 /* The driver is tried in a child, since a library cannot be taken back for its double. */
 void gpu_choose_driver(void)
 {
@@ -47,10 +55,12 @@ void gpu_choose_driver(void)
     int status = -1;
 
     if (child == 0)
-        _exit(cuda_load() < 0);
+        _exit(!can_start_driver());
     if (child > 0)
         waitpid(child, &status, 0);
     uses_double = status != 0;
+    if (uses_double && wish && strcmp(wish, "real") == 0)
+        exit(EXIT_FAILURE);
 }
 
 void gpu_load_driver(void)

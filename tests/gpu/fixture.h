@@ -1,6 +1,7 @@
 /*
  * What the GPU tests share. They run on a real GPU if this machine has one, unless
- * FERRY_TEST_GPU=double, and say which. Nothing here touches GPU memory with the CPU.
+ * FERRY_TEST_GPU=double, and say which. With FERRY_TEST_GPU=real they fail without one. Nothing
+ * here touches GPU memory with the CPU.
  */
 #pragma once
 
