@@ -2,8 +2,9 @@
  * GPU memory. A CUDA pointer works in grants, transfers and file reads and writes with nothing from
  * this header, which adds waiting for streams, and ways to see and control the path.
  *
- * When an operation completes, a kernel on any stream sees what it brought. Work that the GPU still
- * has to do on a buffer is the caller's to wait for, or to name by ferry_op_wait_for_stream().
+ * When an operation completes, a kernel on any stream of that GPU sees what it brought. Work that
+ * the GPU still has to do on a buffer is the caller's to wait for, or to name by
+ * ferry_op_wait_for_stream().
  */
 #ifndef FERRY_GPU_H
 #define FERRY_GPU_H
@@ -19,7 +20,9 @@ struct CUstream_st; /* what a cudaStream_t or a CUstream points to */
 /*
  * Keeps an idle op's next grant, transfer, read or write off its buffer until all that `stream` has
  * been given so far is done. If the stream fails, so does the operation, with -EIO. Its time limit
- * runs meanwhile. A second call replaces the first. NULL is this thread's default stream.
+ * runs meanwhile. A second call replaces the first, and any other operation of the op, such as an
+ * open or a message, uses it up without waiting. NULL is the legacy default stream of the calling
+ * thread's current GPU. If this fails, the next operation waits for nothing.
  */
 int ferry_op_wait_for_stream(struct ferry_op *op, struct CUstream_st *stream);
 
