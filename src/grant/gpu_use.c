@@ -12,8 +12,8 @@ static const char *const reasons[] = {
     [GPU_STAGED_GPU] = "the GPU lacks GPUDirect RDMA, or cannot flush an adapter's writes",
     [GPU_STAGED_MANAGED] = "managed memory cannot be registered: use cudaMalloc",
     [GPU_STAGED_REFUSED] = "the adapter refused to register the memory: the log says why",
-    [GPU_STAGED_CONNECTION] = "the connection uses bounce registration, or was made before CUDA "
-                              "was loaded",
+    [GPU_STAGED_CONNECTION] =
+        "the connection uses bounce registration, or was made before CUDA was loaded",
     [GPU_STAGED_INLINE] = "the bytes travel inside a message, as they do over TCP",
 };
 
