@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define PACKED __attribute__((packed))
+#define PACKED __attribute__((packed, may_alias))
 #define ASSERT_SIZE(type, size) _Static_assert(sizeof(struct type) == (size), #type)
 #define ASSERT_OFFSET(type, member, offset) \
     _Static_assert(offsetof(struct type, member) == (offset), #type "." #member)

@@ -17,6 +17,8 @@
 #define UP_TO(member) offsetof(struct raw_message, member)
 #define THROUGH(member) (UP_TO(member) + sizeof(((struct raw_message *)NULL)->member))
 #define PREAMBLE_SIZE UP_TO(terms)
+/* A peer may be able to change what it has sent, so each part is copied before it is looked at. */
+#define LOAD(raw, bytes, member) memcpy(&(raw).member, (bytes) + UP_TO(member), sizeof(raw).member)
 
 _Static_assert(THROUGH(request.header) + FERRY_LNET_MAX_INLINE == LNET_MESSAGE_SIZE, "inline");
 _Static_assert(sizeof(struct raw_message) + LNET_MAX_FRAGMENTS * sizeof(struct raw_fragment) <=
@@ -115,9 +117,9 @@ static struct lnet_terms decode_terms(struct raw_terms raw, bool swaps)
                                order32(raw.message_size, swaps)};
 }
 
-/* `raw` starts zeroed. */
 static void encode_header(const struct lnet_header *header, struct raw_header *raw)
 {
+    memset(&raw->put, 0, sizeof raw->put); /* the longest of the endings */
     raw->destination = htole64(header->destination);
     raw->source = htole64(header->source);
     raw->destination_pid = htole32(header->destination_pid);
@@ -180,29 +182,39 @@ static void encode_body(const struct lnet_message *message, unsigned parts, stru
         raw->terms = encode_terms(message->terms, message->is_swapped);
     } else if (parts & PART_HEADER) {
         encode_header(&message->header, &raw->request.header);
-        raw->request.cookie = message->cookie;
+        if (!(parts & PART_PAYLOAD))
+            raw->request.cookie = message->cookie;
     } else if (parts & PART_STATUS) {
         raw->completion.cookie = message->cookie;
         raw->completion.status = order32((uint32_t)message->status, message->is_swapped);
-    } else {
+    } else if (parts & PART_DESCRIPTOR) {
         raw->put_ack.cookie = message->cookie;
         raw->put_ack.sink_cookie = message->sink_cookie;
     }
 }
 
-static int decode_body(const struct raw_message *raw, unsigned parts, struct lnet_message *message)
+static int decode_body(const uint8_t *bytes, unsigned parts, struct lnet_message *message)
 {
+    struct raw_message raw;
+
     if (parts & PART_TERMS) {
-        message->terms = decode_terms(raw->terms, message->is_swapped);
+        LOAD(raw, bytes, terms);
+        message->terms = decode_terms(raw.terms, message->is_swapped);
     } else if (parts & PART_HEADER) {
-        message->cookie = raw->request.cookie;
-        return decode_header(&raw->request.header, &message->header);
+        if (!(parts & PART_PAYLOAD)) {
+            LOAD(raw, bytes, request.cookie);
+            message->cookie = raw.request.cookie;
+        }
+        LOAD(raw, bytes, request.header);
+        return decode_header(&raw.request.header, &message->header);
     } else if (parts & PART_STATUS) {
-        message->cookie = raw->completion.cookie;
-        message->status = (int32_t)order32(raw->completion.status, message->is_swapped);
-    } else {
-        message->cookie = raw->put_ack.cookie;
-        message->sink_cookie = raw->put_ack.sink_cookie;
+        LOAD(raw, bytes, completion);
+        message->cookie = raw.completion.cookie;
+        message->status = (int32_t)order32(raw.completion.status, message->is_swapped);
+    } else if (parts & PART_DESCRIPTOR) {
+        LOAD(raw, bytes, put_ack);
+        message->cookie = raw.put_ack.cookie;
+        message->sink_cookie = raw.put_ack.sink_cookie;
     }
     return 0;
 }
@@ -243,39 +255,32 @@ static int decode_descriptor(const uint8_t *fragments, size_t room, struct lnet_
     return 0;
 }
 
-static void store32(uint8_t *to, uint32_t value, bool swaps)
-{
-    value = order32(value, swaps);
-    memcpy(to, &value, sizeof value);
-}
-
 size_t lnet_encode(const struct lnet_message *message, uint8_t *bytes)
 {
     const struct shape *const shape = shape_of(message->type);
     const bool swaps = message->is_swapped;
     size_t length = shape->fixed_size;
-    struct raw_message raw;
+    struct raw_message *const raw = (struct raw_message *)bytes;
 
-    memset(&raw, 0, sizeof raw);
-    raw.magic = order32(MAGIC, swaps);
-    raw.version = order16(LNET_VERSION, swaps);
-    raw.type = (uint8_t)message->type;
-    raw.credits = message->credits;
-    raw.source = order64(message->source.nid, swaps);
-    raw.source_incarnation = order64(message->source.incarnation, swaps);
-    raw.destination = order64(message->destination.nid, swaps);
-    raw.destination_incarnation = order64(message->destination.incarnation, swaps);
-    encode_body(message, shape->parts, &raw);
-    memcpy(bytes, &raw, length);
+    raw->magic = order32(MAGIC, swaps);
+    raw->version = order16(LNET_VERSION, swaps);
+    raw->type = (uint8_t)message->type;
+    raw->credits = message->credits;
+    raw->checksum = 0;
+    raw->source = order64(message->source.nid, swaps);
+    raw->source_incarnation = order64(message->source.incarnation, swaps);
+    raw->destination = order64(message->destination.nid, swaps);
+    raw->destination_incarnation = order64(message->destination.incarnation, swaps);
+    encode_body(message, shape->parts, raw);
     if (shape->parts & PART_DESCRIPTOR) {
         length += encode_descriptor(message->descriptor, swaps, bytes + length);
     } else if (shape->parts & PART_PAYLOAD && lnet_payload_length(&message->header) > 0) {
         memcpy(bytes + length, message->payload, message->header.length);
         length += message->header.length;
     }
-    store32(bytes + UP_TO(length), (uint32_t)length, swaps);
+    raw->length = order32((uint32_t)length, swaps);
     if (message->has_checksum)
-        store32(bytes + UP_TO(checksum), checksum_of(bytes, length, false), swaps);
+        raw->checksum = order32(checksum_of(bytes, length, false), swaps);
     return length;
 }
 
@@ -285,8 +290,6 @@ static int decode_preamble(const struct raw_message *raw, const uint8_t *bytes, 
 {
     bool swaps;
 
-    if (UNLIKELY(room < PREAMBLE_SIZE))
-        return fail(-EPROTO, "a message of only %zu bytes", room);
     if (UNLIKELY(!has_magic(raw->magic, MAGIC, &swaps)))
         return fail(-EPROTO, "a message of another protocol, with the magic %#x", raw->magic);
     if (UNLIKELY(order16(raw->version, swaps) != LNET_VERSION))
@@ -325,9 +328,9 @@ int lnet_decode(const uint8_t *bytes, size_t length, struct lnet_message *messag
 {
     struct raw_message raw;
 
-    memset(&raw, 0, sizeof raw);
-    if (LIKELY(length > 0))
-        memcpy(&raw, bytes, min_size(length, sizeof raw));
+    if (UNLIKELY(length < PREAMBLE_SIZE))
+        return fail(-EPROTO, "a message of only %zu bytes", length);
+    memcpy(&raw, bytes, PREAMBLE_SIZE);
     const int claimed = decode_preamble(&raw, bytes, length, message);
     if (UNLIKELY(claimed < 0))
         return claimed;
@@ -337,7 +340,7 @@ int lnet_decode(const uint8_t *bytes, size_t length, struct lnet_message *messag
     if (UNLIKELY((size_t)claimed < shape->fixed_size))
         return fail(-EPROTO, "a %s of only %d bytes", shape->name, claimed);
     const size_t room = (size_t)claimed - shape->fixed_size;
-    if (UNLIKELY(decode_body(&raw, shape->parts, message) < 0))
+    if (UNLIKELY(decode_body(bytes, shape->parts, message) < 0))
         return -EPROTO;
     if (UNLIKELY(shape->parts & PART_HEADER && !header_suits(message, room)))
         return fail(-EPROTO, "a %s of %d bytes whose LNet header has type %u and length %u",
