@@ -29,7 +29,7 @@ for device in "${devices[@]}"; do
     for ((limit = 5; ; limit++)); do
         ((limit < 40)) || fail "40 descriptors are not enough"
         ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0 prlimit --nofile=$limit \
-            ferry cp -q --device "$device" $url/tree/1 copy 2>errors && break
+            ferry cp -q --device "$device" nfs://127.0.0.1/tree/1 copy 2>errors && break
         expect_equal "$? $(wc -l <errors)" "1 1"
         expect_match "$(<errors)" 'Too many open files'
         expect_no_litter

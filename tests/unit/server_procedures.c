@@ -1,7 +1,11 @@
 /* Each procedure of NFS and MOUNT, as RFC 1813 has it. */
 #include "support/raw_nfs.h"
 
+/* cmocka's would clash with the library's. */
+#undef fail
+
 #include "nfs/mount3.h"
+#include "rpc/channel.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -207,6 +211,35 @@ static void makes_and_reads_symbolic_links(UNUSED void **state)
     assert_status(raw_call(NFS3_READLINK), NFS3ERR_INVAL);
 }
 
+/* The client hangs up once the server has acted, usually with the reply unread. */
+static void lose_reply(enum nfs3_procedure procedure, const char *path_that_goes)
+{
+    raw_send(procedure);
+    for (int turns = 0; access(path_that_goes, F_OK) == 0; turns++) {
+        if (turns % 100 == 0)
+            ferry_poll(raw.context, 0);
+        usleep(100);
+    }
+    client_hang_up(raw.client, -ECONNRESET);
+    assert_int_equal(raw_collect(), 0);
+}
+
+static void renames_and_removes_once_when_replies_are_lost(UNUSED void **state)
+{
+    for (int round = 1; round <= 5; round++) {
+        local_write("export/old", "text");
+        struct xdr_writer *const out = raw_begin(&raw.root);
+        xdr_put_string(out, "old");
+        nfs3_put_handle(out, &raw.root);
+        xdr_put_string(out, "new");
+        lose_reply(NFS3_RENAME, "export/old");
+        xdr_put_string(raw_begin(&raw.root), "new");
+        lose_reply(NFS3_REMOVE, "export/new");
+        assert_int_equal(raw_counter("nfs.rename"), round);
+        assert_int_equal(raw_counter("nfs.remove"), round);
+    }
+}
+
 static void links_renames_and_removes(UNUSED void **state)
 {
     struct nfs_handle folder;
@@ -375,6 +408,7 @@ int main(void)
         RAW_TEST(makes_exact_modes_whatever_the_umask),
         RAW_TEST(makes_and_reads_symbolic_links),
         RAW_TEST(links_renames_and_removes),
+        RAW_TEST(renames_and_removes_once_when_replies_are_lost),
         RAW_TEST(lists_across_removals_and_a_restart),
         RAW_TEST(describes_the_file_system),
         RAW_TEST(changes_nothing_when_read_only),
