@@ -1,22 +1,49 @@
 /*
- * Transfers as LNet PUTs, as Lustre reads: the client asks in an empty PUT, and the server PUTs
- * from its store into the buffer whose match bits are the slot's number.
+ * Transfers as LNet PUTs. For each slot the server PUTs the store's offsets in turn, one PUT after
+ * another, until no buffer takes one. The client starts such a stream by attaching the slot's
+ * buffer under new match bits and naming them in an empty PUT, and ends it by detaching.
  */
 #include "ferry_lnet.h"
 #include "spare_ops.h"
 
-static void put(const struct iovec *piece, size_t count, uint64_t slot, uint64_t offset)
+#include <stdlib.h>
+
+/* The server. */
+
+struct stream {
+    char *store;
+    uint64_t bits, offset;
+};
+
+static void put_next(struct stream *stream, struct ferry_op *op)
 {
-    must(ferry_lnet_put(node, piece, count,
-                        FERRY_LNET_REQUEST(.peer = loopback, .portal = PORTAL, .match_bits = slot,
-                                           .header_data = offset),
-                        take_op(context)));
+    const struct iovec source = {stream->store + stream->offset, trial.shape.size};
+
+    stream->offset = (stream->offset + STORE_STEP) % (STORE_OFFSETS * STORE_STEP);
+    must(ferry_lnet_put(
+        node, &source, 1,
+        FERRY_LNET_REQUEST(.peer = loopback, .portal = PORTAL, .match_bits = stream->bits), op));
+}
+
+static void on_put(void *stream, struct ferry_op *op, int64_t taken)
+{
+    must(taken);
+    if (taken > 0) {
+        put_next(stream, op);
+        return;
+    }
+    free(stream);
+    ferry_op_free(op);
 }
 
 static void on_request(void *store, const struct ferry_lnet_event *event)
 {
-    put(&(struct iovec){(char *)store + event->header_data, trial.shape.size}, 1, event->match_bits,
-        0);
+    struct stream *const stream = trial_allocate(1, sizeof *stream);
+    struct ferry_op *op;
+
+    *stream = (struct stream){store, event->match_bits, event->header_data};
+    must(ferry_op_new(context, on_put, stream, &op));
+    put_next(stream, op);
 }
 
 static void serve(void *store)
@@ -26,29 +53,54 @@ static void serve(void *store)
                                   .access = FERRY_LNET_PUT, .handler = on_request, .user = store));
 }
 
-static void on_filled(void *slot, const struct ferry_lnet_event *event)
+/* The client. */
+
+static struct sink {
+    struct ferry_lnet_buffer *buffer;
+    bool wants_more;
+} sinks[MOST_DEPTH];
+
+static void on_filled(void *user, const struct ferry_lnet_event *event)
 {
+    struct slot *const slot = user;
+    struct sink *const sink = &sinks[slot->index];
+
     must(event->status);
+    sink->wants_more = false;
     load_done(slot);
+    if (sink->wants_more)
+        return;
+    must(ferry_lnet_detach(sink->buffer, take_op(context)));
+    sink->buffer = NULL;
 }
 
 static const char *connect_client(void)
 {
-    struct ferry_lnet_buffer *buffer;
-
+    /* A stream must hear that it has ended, and before its next PUT has matched. */
+    if (trial.shape.size <= FERRY_LNET_MAX_INLINE || trial_method_is("fmr"))
+        trial_fail("this case needs PUTs too large to go inline, and a strategy other than fmr");
     open_client();
-    for (unsigned i = 0; i < trial.shape.depth; i++)
-        must(ferry_lnet_attach(node, slots[i].pieces, trial.shape.pieces,
-                               FERRY_LNET_MATCH(.portal = PORTAL, .match_bits = i,
-                                                .access = FERRY_LNET_PUT, .handler = on_filled,
-                                                .user = &slots[i]),
-                               &buffer));
     return name_and_version();
 }
 
 static void start(struct slot *slot)
 {
-    put(NULL, 0, slot->index, slot->offset);
+    static uint64_t bits;
+    struct sink *const sink = &sinks[slot->index];
+
+    sink->wants_more = true;
+    if (sink->buffer)
+        return;
+    bits++;
+    must(ferry_lnet_attach(node, slot->pieces, trial.shape.pieces,
+                           FERRY_LNET_MATCH(.portal = PORTAL, .match_bits = bits,
+                                            .access = FERRY_LNET_PUT, .handler = on_filled,
+                                            .user = slot),
+                           &sink->buffer));
+    must(ferry_lnet_put(node, NULL, 0,
+                        FERRY_LNET_REQUEST(.peer = loopback, .portal = PORTAL, .match_bits = bits,
+                                           .header_data = slot->offset),
+                        take_op(context)));
 }
 
 const struct contender contender = {
