@@ -216,7 +216,12 @@ static int run_on_node(const char *nid)
 static void measure_operand(const struct operand *operand)
 {
     struct file file;
-    int status = make_buffers() ? open_operand(operand, &file) : cause_set(-ENOMEM, ferry_error());
+
+    if (!make_buffers()) {
+        cannot("time", &operand->place, cause_set(-ENOMEM, ferry_error()));
+        return;
+    }
+    int status = open_operand(operand, &file);
     if (status < 0) {
         cannot("time", &operand->place, status);
         return;

@@ -182,7 +182,7 @@ static int begin(struct ferry_lnet *node, const struct ferry_lnet_request *given
         status = lnet_check_open(node);
     if (status == 0)
         status = OPTIONS_COPY(request, given);
-    return status < 0 ? status : check_peer(node, request->peer);
+    return status == 0 ? check_peer(node, request->peer) : status;
 }
 
 static int launch(struct lnet_exchange *exchange, struct ferry_op *op)
@@ -201,7 +201,7 @@ static int start(struct ferry_lnet *node, enum lnet_header_type type, const stru
                  size_t count, const struct ferry_lnet_request *given, struct ferry_op *op)
 {
     struct ferry_lnet_request request;
-    struct scatter list;
+    struct scatter list = {0};
     int status = begin(node, given, &request, &op);
 
     if (status == 0)

@@ -37,10 +37,10 @@ static void bytes_of_any_length_arrive_exactly(UNUSED void **state)
     }
 }
 
-static void spread(struct iovec *pieces, size_t count, uint8_t *start)
+static void spread(struct iovec *pieces, size_t count, void *start)
 {
     for (size_t i = 0; i < count; i++)
-        pieces[i] = (struct iovec){start + i * STRIDE, PIECE};
+        pieces[i] = (struct iovec){(uint8_t *)start + i * STRIDE, PIECE};
 }
 
 /* Three pieces go inline, 100 fit a descriptor as fragments, and 300 do not. */
