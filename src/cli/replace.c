@@ -30,16 +30,42 @@ struct ferry_change times_of(const struct ferry_stat *model)
                                  .accessed = model->accessed, .modified = model->modified};
 }
 
+/*
+ * A server that restarts forgets its replies, so a request that is sent again can stumble on its
+ * own work. Nobody else knows a temporary's name, so one that exists is ours, and is removed.
+ */
+static bool must_make_again(const struct place *temporary, int result, unsigned *attempts)
+{
+    if (result != -EEXIST || ++*attempts == MOST_ATTEMPTS)
+        return false;
+    at(temporary)->remove(temporary);
+    return true;
+}
+
+/* Likewise, a temporary that has gone may be at the target already. */
+static int rename_once(const struct place *temporary, uint64_t inode, const struct place *target)
+{
+    const int result = at(target)->rename(temporary, target);
+    struct ferry_stat found;
+
+    if (result != -ENOENT)
+        return result;
+    return at(target)->stat(target, O_NOFOLLOW, &found) == 0 && found.inode == inode
+               ? 0
+               : cause_from_code(result);
+}
+
 /* Renames, or else removes. `result` is how making the temporary went. */
-static int settle(const struct place *temporary, const struct place *target, int result)
+static int settle(const struct place *temporary, uint64_t inode, const struct place *target,
+                  int result)
 {
     if (result == 0 && session_is_stopping())
         result = -ECANCELED;
-    if (result == 0 && (result = at(target)->rename(temporary, target)) < 0)
+    if (result == 0 && (result = rename_once(temporary, inode, target)) < 0)
         cannot("create", target, result);
     if (result == 0)
         progress.files++;
-    else if (result != -EEXIST) /* a request that failed may still have been carried out */
+    else /* a request that failed may still have been carried out */
         at(temporary)->remove(temporary);
     return result;
 }
@@ -84,21 +110,25 @@ static int attempt(struct replacement *replacement)
     const int flags =
         O_RDWR | O_CREAT | O_EXCL | (pump_is_one_write(replacement->source) ? O_SYNC : 0);
     struct file sink;
-    int result = at(target)->open(&temporary, flags, replacement->mode, &sink);
+    unsigned attempts = 0;
+    int result;
 
+    do
+        result = at(target)->open(&temporary, flags, replacement->mode, &sink);
+    while (must_make_again(&temporary, result, &attempts));
     if (result < 0)
-        return settle(&temporary, target, cannot("create", target, result));
+        return settle(&temporary, 0, target, cannot("create", target, result));
     sink.place = *target; /* for messages */
     replacement->bytes = 0;
     result = fill(replacement, &sink);
     if (result < 0) {
         /* First, since closing would commit data that nobody wants. */
-        settle(&temporary, target, result);
+        settle(&temporary, 0, target, result);
         on(&sink)->close(&sink);
     } else {
         if ((result = on(&sink)->close(&sink)) < 0)
             cannot("write", target, result);
-        result = settle(&temporary, target, result);
+        result = settle(&temporary, sink.stat.inode, target, result);
     }
     if (result < 0)
         progress.bytes -= replacement->bytes;
@@ -143,16 +173,22 @@ void replace_with_link(const struct place *source, const struct ferry_stat *stat
     const struct temporary_name name = temporary_name();
     const struct place temporary = place_in(target->folder, name.text);
     char text[FERRY_PATH_MAX];
+    struct ferry_stat made = {0};
+    unsigned attempts = 0;
     int result = at(source)->readlink(source, text);
 
     if (result < 0) {
         cannot("read", source, result);
         return;
     }
-    result = at(target)->symlink(&temporary, text);
+    do
+        result = at(target)->symlink(&temporary, text);
+    while (must_make_again(&temporary, result, &attempts));
+    if (result == 0)
+        result = at(target)->stat(&temporary, O_NOFOLLOW, &made);
     if (result < 0)
         cannot("create", target, result);
     else if (copy_options.preserves)
         preserve_link(&temporary, stat);
-    settle(&temporary, target, result);
+    settle(&temporary, made.inode, target, result);
 }

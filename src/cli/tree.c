@@ -73,7 +73,8 @@ static int open_target(struct pair *pair, const struct target *target)
     if (result == -ENOENT) {
         /* It takes its own mode once it is full, since that may forbid writing. */
         result = at(place)->mkdir(place, (pair->from.stat.mode & FOLDER_MODE) | S_IRWXU);
-        pair->is_new = result == 0;
+        /* In a folder of our own, only our request, sent again after a restart, finds one. */
+        pair->is_new = result == 0 || (result == -EEXIST && target->is_free);
         if (result == 0 || result == -EEXIST)
             result = at(place)->open(place, flags, 0, &pair->to);
     }

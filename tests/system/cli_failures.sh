@@ -90,6 +90,20 @@ kill -CONT "$client" 2>/dev/null || true
 expect_end "$client" 0
 expect_same large export/large
 
+# A restart loses the server's cache of replies, so requests that are sent again meet their own work.
+mkdir -p tree/{1..20}
+touch tree/{1..20}/{1..30}
+background ferry cp -qr tree $url/
+client=$!
+for count in 20 150 300 450; do
+    until (($(find export -path 'export/tree/*' 2>/dev/null | wc -l) > count)) ||
+        ! kill -0 "$client" 2>/dev/null; do :; done
+    kill_server
+    serve_export
+done
+expect_end "$client" 0
+diff -r tree export/tree
+
 # With many files in flight there is still one line, and no litter.
 mkdir export/many
 truncate -s 1T export/many/{1..100}
