@@ -8,7 +8,7 @@ private_network
 . "$root/tests/system/manual.bash"
 need cc jq
 
-pages=(README.md docs/{adapters,architecture,command,files,gpu,interop,lnet}.md
+pages=(README.md docs/{adapters,architecture,command,files,gpu,guarantees,interop,lnet}.md
     docs/{library,registration,rpc,server,speed,testing}.md)
 pages_of_other_tests=(docs/install.md)
 
