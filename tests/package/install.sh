@@ -80,6 +80,7 @@ check_installation() {
     ferry cp -q file nfs://localhost/
     ferry cp -q nfs://localhost/file copy
     expect_same file copy
+    expect_match "$(ferry run -- cat /proc/self/maps)" "$prefix/lib/ferry/libferry-preload.so"
     check_programs
     check_man_pages
     [[ -s $prefix/share/bash-completion/completions/ferry ]] || fail "completion is missing"
