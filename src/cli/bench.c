@@ -174,8 +174,10 @@ static int open_operand(const struct operand *operand, struct file *file)
     if (status < 0)
         return status;
     const bool writes = load.kind == LOAD_WRITE && !S_ISDIR(stat.mode);
-    if (writes && !may_overwrite)
-        return cause_set(-EEXIST, "writing would destroy it; name a folder, or add --overwrite");
+    if (writes && !may_overwrite) {
+        cause_set(-EEXIST, "writing would destroy it; name a folder, or add --overwrite");
+        return -EEXIST;
+    }
     return at(place)->open(place, writes ? O_WRONLY : O_RDONLY, 0, file);
 }
 

@@ -200,7 +200,7 @@ static int launch(struct lnet_exchange *exchange, struct ferry_op *op)
 static int start(struct ferry_lnet *node, enum lnet_header_type type, const struct iovec *pieces,
                  size_t count, const struct ferry_lnet_request *given, struct ferry_op *op)
 {
-    struct ferry_lnet_request request;
+    struct ferry_lnet_request request = {0};
     struct scatter list = {0};
     int status = begin(node, given, &request, &op);
 
@@ -264,7 +264,7 @@ static int read_ping(struct lnet_exchange *exchange, int result)
 int ferry_lnet_ping(struct ferry_lnet *node, const struct ferry_lnet_request *given,
                     struct ferry_lnet_ping *answer, struct ferry_op *op)
 {
-    struct ferry_lnet_request request;
+    struct ferry_lnet_request request = {0};
     const int status = begin(node, given, &request, &op);
 
     if (status < 0)
