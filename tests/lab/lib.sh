@@ -129,7 +129,7 @@ boot_guest() {
     background setpriv --pdeathsig KILL qemu-system-x86_64 "${processor[@]}" -smp 1 -m 2G \
         -nodefaults -display none -no-reboot -serial "file:$console" \
         -kernel "$lab/vmlinuz" -initrd "$work/.initrd" \
-        -append "console=ttyS0 quiet panic=-1 mitigations=off net.ifnames=0 cryptomgr.notests" \
+        -append "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check net.ifnames=0 cryptomgr.notests" \
         -netdev tap,id=net,ifname=tap0,script=no,downscript=no \
         -device virtio-net-pci,netdev=net,romfile= \
         -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap \

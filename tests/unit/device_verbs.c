@@ -1,6 +1,7 @@
 /* What only the verbs device has to get right. Most of it needs an adapter: see tests/lab. */
 #include "support/replay.h"
 
+#include "base/clock.h"
 #include "device/verbs/qp.h"
 #include "grant/strategy.h"
 #include "transport/api/endpoint.h"
@@ -88,13 +89,22 @@ static void only_with_windows_over_regions(void)
         skip();
 }
 
+static bool has_stalled(int64_t *lap)
+{
+    const int64_t before = *lap;
+
+    *lap = clock_now();
+    return *lap - before > SECOND / 2;
+}
+
 static void steady_transfers_in_a_region_register_nothing(UNUSED void **state)
 {
+    int64_t lap = clock_now();
     unsigned warm = 0;
 
     if (!variant_uses("auto") || !variant.declares || strncmp(variant.adapter, "rxe", 3) != 0)
         only_with_windows_over_regions();
-    for (size_t i = 0; i < 100; i++) {
+    for (size_t i = 0; i < 100;) {
         struct peer *const owner = i % 4 < 2 ? &near : &far;
         uint8_t *const local = peer_opposite(owner)->arena + i * BLOCK;
 
@@ -103,6 +113,8 @@ static void steady_transfers_in_a_region_register_nothing(UNUSED void **state)
                        owner->arena + i * BLOCK, local, BLOCK);
         if (i == 3)
             warm = registrations;
+        /* On a stalled machine the I/O is not steady, and idle bounce slots are given back. */
+        i = i % 4 == 3 && has_stalled(&lap) ? 0 : i + 1;
     }
     assert_int_not_equal(warm, 0);
     assert_int_equal(registrations, warm);
