@@ -125,8 +125,12 @@ static enum fault claim(struct queue_pair *qp)
     struct receive_queue *const queue = srq ? &srq_of(srq)->queue : &qp->receives;
     struct landing *const landing = &qp->landing;
 
-    if (queue->count == 0)
-        return fail(FAULT_NO_BUFFER, "a message found no receive posted, and iWARP has no retry");
+    if (queue->count == 0) {
+        error_set(
+            "a message found no receive posted, and iWARP has no retry: post receives sooner");
+        print_error();
+        return FAULT_NO_BUFFER;
+    }
     take(queue, landing);
     if (srq)
         check_limit(srq_of(srq));

@@ -136,10 +136,11 @@ void runtime_stop_polling(void)
 
 void runtime_close_now(struct soft_qp *const *link)
 {
-    if (*link)
+    /* A link that had failed already may have been replaced by another attempt. */
+    while (*link) {
         soft_qp_fail(*link, fail(-ECANCELED, "this program closed it"));
-    while (*link)
         loop_run((*link)->device->loop, 0);
+    }
 }
 
 void runtime_wait(void)

@@ -268,14 +268,24 @@ void sends_flush(struct queue_pair *qp, enum ibv_wc_status status)
     report_in_order(qp);
 }
 
-/* The program may not call again for a long time, so the batch leaves now. */
+/* Whether the latest request is a large one, behind others that have yet to complete. */
+static bool is_streaming(const struct queue_pair *qp)
+{
+    const struct send_queue *const queue = &qp->sends;
+
+    return queue->posted - queue->completed > 1 &&
+           send_at(queue, queue->posted - 1)->completion.byte_len > qp->link->carrier->eager_limit;
+}
+
+/* Requests leave now, since the program may not call again for long. Those of a stream wait for the
+   loop's next turn, and share its system call. */
 void sends_submit(struct queue_pair *qp)
 {
     sends_issue(qp);
-    if (qp->link)
-        soft_transmit_all(qp->link);
-    else if (qp->verbs.state == IBV_QPS_ERR)
+    if (!qp->link && qp->verbs.state == IBV_QPS_ERR)
         sends_flush(qp, IBV_WC_WR_FLUSH_ERR);
+    else if (qp->link && !is_streaming(qp))
+        soft_transmit_all(qp->link);
 }
 
 int as_request_errno(int status)

@@ -431,6 +431,8 @@ TEST(what_iwarp_lacks_is_refused)
     assert_int_equal(post(link.near, (struct ibv_send_wr){.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD},
                           part(&near, 0, 8)),
                      EINVAL);
+    ok(post(link.near, plain_send, part(&near, 0, 8))); /* with no receive for it */
+    expect_async(IBV_EVENT_QP_FATAL, link.near->qp);
     assert_null(ibv_create_qp(near.pd, &setup));
     assert_int_equal(errno, EOPNOTSUPP);
     setup.qp_type = IBV_QPT_RC;

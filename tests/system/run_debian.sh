@@ -3,7 +3,7 @@
 # shellcheck source=tests/system/run.bash
 . "$(dirname "$0")/run.bash"
 
-need ibv_devinfo rping ucmatose rdma_server rdma_client ib_send_bw fio
+need ibv_devinfo rping ucmatose rdma_server rdma_client ib_send_bw fio fi_pingpong
 
 expect_status 0 "${run[@]}" -- ibv_devinfo -v
 expect_match "$stdout" 'ferry0.*transport:\s+iWARP.*PORT_ACTIVE'
@@ -31,7 +31,11 @@ for device in shm iwarp; do
     perftest ib_write_lat
     perftest ib_send_lat --events
 
-    job="fio --thread --name=job --ioengine=rdma --port=PORT --bs=64k --size=8m --iodepth=4"
+    pair "fi_pingpong -p verbs -c -S 4096 -I 10 -B PORT" \
+        "fi_pingpong -p verbs -c -S 4096 -I 10 -P PORT 127.0.0.1"
+    expect_match "$(<client.log)" "4k +10 +=10"
+
+    job="fio --name=job --ioengine=rdma --port=PORT --bs=64k --size=8m --iodepth=4"
     for verb in write read; do
         pair "$job --rw=read" "$job --rw=write --hostname=127.0.0.1 --verb=$verb"
         expect_match "$(<client.log)" "err= 0.*io=8192KiB"

@@ -11,6 +11,7 @@ for device in shm iwarp; do
     expect_equal "$(grep ^ferry: <<<"$stderr")" "\
 ferry: the iWARP device has no immediate data: follow a write with a send
 ferry: the iWARP device has no atomic operations
+ferry: a message found no receive posted, and iWARP has no retry: post receives sooner
 ferry: the iWARP device has no datagrams, nor any queue pairs but reliable connected ones
 ferry: iWARP connects only through the connection manager, librdmacm (perftest needs -R)"
 
