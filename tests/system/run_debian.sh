@@ -35,10 +35,11 @@ for device in shm iwarp; do
         "fi_pingpong -p verbs -c -S 4096 -I 10 -P PORT 127.0.0.1"
     expect_match "$(<client.log)" "4k +10 +=10"
 
-    job="fio --name=job --ioengine=rdma --port=PORT --bs=64k --size=8m --iodepth=4"
-    for verb in write read; do
-        pair "$job --rw=read" "$job --rw=write --hostname=127.0.0.1 --verb=$verb"
-        expect_match "$(<client.log)" "err= 0.*io=8192KiB"
+    # Its sends have no flow control, so the server posts a receive for every one of them.
+    job="fio --name=job --ioengine=rdma --port=PORT --bs=64k --size=2m"
+    for verb in write read send; do
+        pair "$job --rw=read --iodepth=32" "$job --rw=write --iodepth=4 --hostname=127.0.0.1 --verb=$verb"
+        expect_match "$(<client.log)" "err= 0.*io=2048KiB"
     done
 done
 
