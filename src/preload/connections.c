@@ -160,14 +160,15 @@ static int read_depth(uint8_t asked, uint16_t *depth)
 /* With no `terms`, the depths stay as they are. */
 static int prepare(struct identifier *id, enum stage stage, const struct rdma_conn_param *terms)
 {
-    struct queue_pair *const qp = id->cm.qp ? qp_of(id->cm.qp)
-                                  : terms   ? qp_find(terms->qp_num)
-                                            : NULL;
+    const uint32_t named = terms ? terms->qp_num : 0;
+    struct queue_pair *const qp = id->cm.qp ? qp_of(id->cm.qp) : qp_find(named);
     int status = id_expect(id, stage);
 
-    if (status == 0 && (!qp || qp->claimant || qp->verbs.state == IBV_QPS_ERR))
+    if (status < 0)
+        return status;
+    if (!qp || qp->claimant || qp->verbs.state == IBV_QPS_ERR)
         return fail(-EINVAL, "a connection needs a queue pair that is new, or has been reset");
-    if (status == 0 && terms)
+    if (terms)
         status = read_depth(terms->responder_resources, &id->depths.inbound);
     if (status == 0 && terms)
         status = read_depth(terms->initiator_depth, &id->depths.outbound);

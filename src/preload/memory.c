@@ -103,7 +103,7 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *memory, size_t length, 
     LOCKED;
     if (status == 0)
         status = soft_register(domain_of(pd)->domain, range, address, access, &region->key);
-    if (status < 0) {
+    if (status != 0) {
         free(region);
         return as_pointer(status, NULL);
     }

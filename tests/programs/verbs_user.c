@@ -237,7 +237,7 @@ TEST(a_shared_queue_serves_two_and_tells_when_it_runs_low)
     const struct link both[] = {join(), join()};
 
     for (size_t i = 0; i < 3; i++)
-        post_receive(NULL, part(&far, 8 * i, 8));
+        post_receive(both[0].far, part(&far, 8 * i, 8));
     ok(ibv_modify_srq(far.srq, &(struct ibv_srq_attr){.srq_limit = 2}, IBV_SRQ_LIMIT));
     for (size_t i = 0; i < 2; i++) {
         assert_false(is_readable(context->async_fd));

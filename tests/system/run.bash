@@ -23,17 +23,17 @@ is_listening() {
 
 # pair 'SERVER LINE' 'CLIENT LINE': both succeed over $device, on a fresh port that stands in for
 # PORT. What they print is left in server.log and client.log.
-port=7000
+port=7000 device=shm client_host=()
 pair() {
     local server client options=(--verbose)
     ((++port))
     read -ra server <<<"${1//PORT/$port}"
     read -ra client <<<"${2//PORT/$port}"
-    [[ $device == shm ]] || options+=(--device "$device")
+    [[ $device == shm || ${#client_host[@]} -gt 0 ]] || options+=(--device "$device")
     background "${run[@]}" "${options[@]}" -- "${server[@]}" >server.log 2>&1
     server_pid=$!
     wait_until is_listening "$port"
-    "${run[@]}" "${options[@]}" -- "${client[@]}" >client.log 2>&1 ||
+    "${client_host[@]}" "${run[@]}" "${options[@]}" -- "${client[@]}" >client.log 2>&1 ||
         fail "$device: $2: status $?: $(tail -n 20 client.log server.log)"
     reap "$server_pid" || fail "$device: $1: status $?: $(tail -n 20 server.log)"
     expect_match "$(<client.log)" "connected to .* by $device"

@@ -4,6 +4,7 @@
 . "$(dirname "$0")/run.bash"
 
 need ibv_devinfo rping ucmatose rdma_server rdma_client ib_send_bw fio fi_pingpong
+second_host # libfabric passes over the loopback interface
 
 expect_status 0 "${run[@]}" -- ibv_devinfo -v
 expect_match "$stdout" 'ferry0.*transport:\s+iWARP.*PORT_ACTIVE'
@@ -31,8 +32,8 @@ for device in shm iwarp; do
     perftest ib_write_lat
     perftest ib_send_lat --events
 
-    pair "fi_pingpong -p verbs -c -S 4096 -I 10 -B PORT" \
-        "fi_pingpong -p verbs -c -S 4096 -I 10 -P PORT 127.0.0.1"
+    pair "fi_pingpong -p verbs -e msg -c -S 4096 -I 10 -B PORT" \
+        "fi_pingpong -p verbs -e msg -c -S 4096 -I 10 -P PORT 127.0.0.1"
     expect_match "$(<client.log)" "4k +10 +=10"
 
     # Its sends have no flow control, so the server posts a receive for every one of them.
@@ -42,6 +43,10 @@ for device in shm iwarp; do
         expect_match "$(<client.log)" "err= 0.*io=2048KiB"
     done
 done
+
+# Between two hosts it chooses iWARP by itself.
+client_host=("${far[@]}")
+pair "rping -s -a 0.0.0.0 -p PORT -S 60000 -V" "rping -c -a 192.0.2.1 -p PORT -S 60000 -V -C 20"
 
 expect_status 1 "${run[@]}" -- ibv_ud_pingpong
 expect_match "$stderr" "ferry: the iWARP device has no datagrams"

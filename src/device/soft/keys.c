@@ -96,7 +96,7 @@ static int grow_table(struct key_table *table)
     return 0;
 }
 
-static uint32_t take_name(struct soft_key *key)
+static inline uint32_t take_name(struct soft_key *key)
 {
     struct key_table *const table = key->table;
     struct key_slot *const slot = &table->slots[table->oldest_free];
@@ -107,8 +107,8 @@ static uint32_t take_name(struct soft_key *key)
     return slot->name;
 }
 
-static void open_key_as(struct soft_key *key, uint32_t name, uint64_t address, unsigned access,
-                        uint64_t user)
+static inline void open_key_as(struct soft_key *key, uint32_t name, uint64_t address,
+                               unsigned access, uint64_t user)
 {
     key->key.remote = name;
     key->key.address = address;

@@ -76,8 +76,8 @@ void soft_retire(struct soft_qp *qp, struct work *work, int status)
 
 void soft_settle(struct soft_qp *qp)
 {
-    while (UNLIKELY(!list_is_empty(&qp->unsettled)))
-        soft_retire(qp, first_work(&qp->unsettled), 0);
+    LIST_EACH (link, &qp->unsettled)
+        soft_retire(qp, CONTAINER_OF(link, struct work, completion.link), 0);
 }
 
 COLD static void shut_down(struct soft_qp *qp, int error, enum fault fault)
