@@ -368,7 +368,7 @@ static int64_t move_ranges(struct ferry_file *file, bool writes, struct ferry_ra
     int status = check_ranges(ranges, count);
     if (status == 0)
         status = begin(file, writes, op, &io);
-    return status < 0 ? status : run(io, ranges, count);
+    return status != 0 ? status : run(io, ranges, count);
 }
 
 int64_t ferry_file_read(struct ferry_file *file, void *buffer, size_t length, uint64_t offset,
