@@ -48,9 +48,9 @@ int ferry_connect(struct ferry_context *context, const char *host, uint16_t port
 int ferry_reconnect(struct ferry_connection *connection, struct ferry_op *op);
 /*
  * Ends the connection's operations, revokes its grants and frees them and it. It waits up to a
- * second for the peer to take the messages that were sent. A NULL connection is harmless if op is
- * too. The callbacks of those operations may still use the connection and revoke its grants; a
- * second disconnect fails with -EALREADY.
+ * second for the peer to take the messages that were sent; only an answer proves that it has. A
+ * NULL connection is harmless if op is too. The callbacks of those operations may still use the
+ * connection and revoke its grants; a second disconnect fails with -EALREADY.
  */
 int ferry_disconnect(struct ferry_connection *connection, struct ferry_op *op);
 

@@ -217,7 +217,7 @@ static int run_on_node(const char *nid)
 
 static void measure_operand(const struct operand *operand)
 {
-    struct file file;
+    struct file file = {0};
 
     if (!make_buffers()) {
         cannot("time", &operand->place, cause_set(-ENOMEM, ferry_error()));
