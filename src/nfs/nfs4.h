@@ -47,6 +47,7 @@ enum nfs4_op {
 enum nfs4_status {
     NFS4_OK = 0,
     NFS4ERR_PERM = 1,
+    NFS4ERR_ROFS = 30,
     NFS4ERR_DELAY = 10008,
     NFS4ERR_SAME = 10009,
     NFS4ERR_EXPIRED = 10011,

@@ -9,6 +9,7 @@ static const struct {
 } errors[] = {
     {NFS4ERR_SAME, EISDIR, NULL}, /* these two come from the check that precedes a removal */
     {NFS4ERR_NOT_SAME, ENOTDIR, NULL},
+    {NFS4ERR_ROFS, EROFS, "the export is read-only, or the folder only leads to exports"},
     {NFS4ERR_SYMLINK, ENOTDIR, NULL},
     {NFS4ERR_FHEXPIRED, ESTALE, NULL},
     {NFS4ERR_WRONG_TYPE, EINVAL, NULL},
