@@ -117,6 +117,8 @@ static uint32_t sequence(struct compound *compound)
     xdr_get_bool(compound->in);
     if (!mock4.has_session || id != mock4.client_id)
         return NFS4ERR_BADSESSION;
+    if (slot < MOCK4_SLOTS && (mock4.busy_slots >> slot & 1))
+        return NFS4ERR_DELAY;
     if (slot < MOCK4_SLOTS && number == server.sequences[slot])
         return NFS4ERR_SEQ_FALSE_RETRY;
     if (slot >= MOCK4_SLOTS || highest < slot || number != server.sequences[slot] + 1) {

@@ -25,7 +25,8 @@ extern struct mock4 {
     bool holds_next; /* sets the next compound aside, unread, for mock4_release() */
     bool is_in_grace;
     uint32_t target_slot;
-    uint32_t flags; /* for SEQUENCE, until there is a new client id */
+    uint32_t busy_slots; /* a bit for each in which it is still at work on a call */
+    uint32_t flags;      /* for SEQUENCE, until there is a new client id */
 
     char owner[128];
     uint64_t client_id; /* 0 if there is none */

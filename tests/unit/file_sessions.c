@@ -222,6 +222,23 @@ static void no_failure_leaves_a_file_open(UNUSED void **state)
     ferry_op_free(op);
 }
 
+static void a_call_that_is_stuck_on_the_server_holds_up_no_chores(UNUSED void **state)
+{
+    struct ferry_op *const op = new_op();
+    struct ferry_file *const file = open_file("file", O_RDONLY);
+
+    mock4.busy_slots = 1;
+    must(ferry_file_close(file, op));
+    must(cancel_held(op));
+    TURN_UNTIL(mock4.open_files == 0);
+
+    const unsigned sequences = mock4.calls[NFS4_SEQUENCE];
+    mock4.busy_slots = 0;
+    TURN_UNTIL(mock4.calls[NFS4_SEQUENCE] > sequences); /* the repair */
+    expect_sessions(1);
+    ferry_op_free(op);
+}
+
 static void leaving_can_be_cut_short(UNUSED void **state)
 {
     struct ferry_op *const op = new_op();
@@ -264,6 +281,13 @@ static void a_refused_export_names_the_cures(UNUSED void **state)
     assert_int_equal(mock4.client_id, 0);
 }
 
+static void a_read_only_folder_is_not_blamed_on_ferry_serve(UNUSED void **state)
+{
+    fail_next(NFS4_CREATE, NFS4ERR_ROFS, 1);
+    expect_line(ferry_nfs_mkdir(test_nfs, NULL, "new", S_IRWXU, NULL, NULL), -EROFS,
+                "only leads to exports");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -278,9 +302,11 @@ int main(void)
         MOCK4_TEST(a_file_that_cannot_be_opened_again_goes_on_anonymously),
         MOCK4_TEST(a_failed_recovery_is_reported_and_tried_again),
         MOCK4_TEST(no_failure_leaves_a_file_open),
+        MOCK4_TEST(a_call_that_is_stuck_on_the_server_holds_up_no_chores),
         MOCK4_TEST(leaving_can_be_cut_short),
         MOCK4_TEST(connecting_can_be_cancelled_at_any_stage),
         MOCK4_TEST(a_refused_export_names_the_cures),
+        MOCK4_TEST(a_read_only_folder_is_not_blamed_on_ferry_serve),
     };
 
     return run_on_each_device(tests, COUNT_OF(tests));

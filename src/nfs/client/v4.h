@@ -64,6 +64,7 @@ struct keeper {
     unsigned setbacks;
     bool is_renewal_due;
     bool may_reclaim;
+    bool has_just_repaired;
     bool is_purging;        /* it takes a new id only to void what the old one left behind */
     struct request *leaver; /* the REQUEST_DETACH */
     uint8_t arguments[KIB];

@@ -165,9 +165,21 @@ static bool repair_a_slot(struct v4_client *v4)
     const uint32_t slot =
         has_session && !v4->keeper.leaver ? slot_table_take_abandoned(&v4->slots) : NO_SLOT;
 
-    if (slot != NO_SLOT)
-        begin_chore(v4, &v4_lone_sequence, slot);
-    return slot != NO_SLOT;
+    if (slot == NO_SLOT)
+        return false;
+    v4->keeper.has_just_repaired = true;
+    begin_chore(v4, &v4_lone_sequence, slot);
+    return true;
+}
+
+/*
+ * A repair fails for as long as the server is at work on the abandoned call, so it takes turns with
+ * renewing and closing. Not with opening again: an abandoned OPEN could outdate the new stateid.
+ */
+static bool may_put_off_repairs(const struct v4_client *v4)
+{
+    return v4->keeper.has_just_repaired && list_is_empty(&v4->opens.lapsed) &&
+           !slot_table_is_full(&v4->slots) && v4_next_chore(v4);
 }
 
 /* This may free the attachment. */
@@ -175,6 +187,7 @@ static void find_work(struct v4_client *v4)
 {
     const struct chore *const chore = v4_next_chore(v4);
 
+    v4->keeper.has_just_repaired = false;
     if (!chore && v4->keeper.leaver)
         finish_leaving(&v4->keeper);
     else if (!chore)
@@ -193,7 +206,9 @@ static void step(struct task *task)
 
     if (!list_is_empty(&v4->waiting))
         loop_defer(&v4->nfs->context->loop, &v4->dispatch);
-    if (!keeper->chore && !timer_is_running(&keeper->rest) && !repair_a_slot(v4))
+    if (keeper->chore || timer_is_running(&keeper->rest))
+        return;
+    if (may_put_off_repairs(v4) || !repair_a_slot(v4))
         find_work(v4);
 }
 
