@@ -313,8 +313,8 @@ uint32_t raw_read(const struct nfs_handle *file, uint64_t offset, void *data, ui
     return whole(status);
 }
 
-uint32_t raw_write(const struct nfs_handle *file, uint64_t offset, const void *data, uint32_t count,
-                   enum nfs3_stability stability)
+uint32_t raw_nfs_write(const struct nfs_handle *file, uint64_t offset, const void *data,
+                       uint32_t count, enum nfs3_stability stability)
 {
     const struct iovec piece = {(void *)data, count};
 

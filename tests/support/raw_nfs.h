@@ -61,8 +61,8 @@ uint32_t raw_getattr(const struct nfs_handle *handle);
 uint32_t raw_setattr(const struct nfs_handle *handle, struct nfs_changes changes);
 uint32_t raw_lookup(const struct nfs_handle *folder, const char *name, struct nfs_handle *found);
 uint32_t raw_read(const struct nfs_handle *file, uint64_t offset, void *data, uint32_t count);
-uint32_t raw_write(const struct nfs_handle *file, uint64_t offset, const void *data, uint32_t count,
-                   enum nfs3_stability stability);
+uint32_t raw_nfs_write(const struct nfs_handle *file, uint64_t offset, const void *data,
+                       uint32_t count, enum nfs3_stability stability);
 uint32_t raw_commit(const struct nfs_handle *file);
 uint32_t raw_create(const struct nfs_handle *folder, const char *name, uint32_t mode,
                     struct nfs_handle *made);

@@ -67,7 +67,7 @@ static void symbolic_links_are_never_followed(UNUSED void **state)
     assert_ok(raw_symlink(&raw.root, "to-file", "../outside/private", &to_file));
     assert_ok(raw_symlink(&raw.root, "to-folder", "../outside", &to_folder));
     assert_status(raw_read(&to_file, 0, &byte, 1), NFS3ERR_INVAL);
-    assert_status(raw_write(&to_file, 0, "x", 1, NFS3_UNSTABLE), NFS3ERR_INVAL);
+    assert_status(raw_nfs_write(&to_file, 0, "x", 1, NFS3_UNSTABLE), NFS3ERR_INVAL);
     assert_status(raw_setattr(&to_file, (struct nfs_changes){.which = NFS_SET_SIZE}),
                   NFS3ERR_INVAL);
     assert_ok(raw_setattr(&to_file, changes));
@@ -97,13 +97,13 @@ static void expect_served_until_moved(const char *path, const char *from, const 
     const struct nfs_handle file = raw_find(path);
     char byte;
 
-    assert_ok(raw_write(&file, 0, "text", 4, NFS3_UNSTABLE));
+    assert_ok(raw_nfs_write(&file, 0, "text", 4, NFS3_UNSTABLE));
     raw_expect_text(&file, "text");
     assert_ok(raw_getattr(&file));
     local_rename(from, to + strlen("../"));
     assert_ok(symlink(to, from));
     assert_status(raw_read(&file, 0, &byte, 1), NFS3ERR_STALE);
-    assert_status(raw_write(&file, 0, "x", 1, NFS3_UNSTABLE), NFS3ERR_STALE);
+    assert_status(raw_nfs_write(&file, 0, "x", 1, NFS3_UNSTABLE), NFS3ERR_STALE);
     assert_status(raw_getattr(&file), NFS3ERR_STALE);
     assert_status(raw_link(&file, &raw.root, "back"), NFS3ERR_STALE);
 }
@@ -191,7 +191,7 @@ static void set_id_bits_are_never_set_and_go_at_a_write(UNUSED void **state)
     assert_int_equal(raw.attributes.mode, S_IFREG | 0711);
     for (int i = 0; i < 2; i++) { /* the second time, the server has it open */
         assert_ok(chmod("export/file", 06755));
-        assert_ok(raw_write(&file, 0, "x", 1, NFS3_UNSTABLE));
+        assert_ok(raw_nfs_write(&file, 0, "x", 1, NFS3_UNSTABLE));
         assert_int_equal(local_stat("export/file").st_mode, S_IFREG | 0755);
     }
     assert_ok(chmod("export/file", 06755));
@@ -204,7 +204,7 @@ static void expect_no_io(const struct nfs_handle *node)
     char byte;
 
     assert_status(raw_read(node, 0, &byte, 1), NFS3ERR_INVAL);
-    assert_status(raw_write(node, 0, "x", 1, NFS3_UNSTABLE), NFS3ERR_INVAL);
+    assert_status(raw_nfs_write(node, 0, "x", 1, NFS3_UNSTABLE), NFS3ERR_INVAL);
     assert_status(raw_commit(node), NFS3ERR_INVAL);
     assert_ok(raw_getattr(node));
 }
@@ -278,7 +278,7 @@ static void the_owner_writes_whatever_the_mode(UNUSED void **state)
         assert_ok(raw_create(&raw.root, "file", modes[i], &file));
         raw_restart("export", true);
         assert_int_equal(raw_rights(&file), modes[i] ? NFS3_ACCESS_READ : 0);
-        assert_ok(raw_write(&file, 0, "texts", 5, NFS3_UNSTABLE));
+        assert_ok(raw_nfs_write(&file, 0, "texts", 5, NFS3_UNSTABLE));
         assert_ok(raw_commit(&file));
         assert_ok(raw_setattr(&file, (struct nfs_changes){NFS_SET_SIZE, .size = 4}));
         assert_ok(raw_commit(&file));
@@ -310,7 +310,7 @@ static void callers_see_the_servers_files_as_their_own(UNUSED void **state)
     assert_int_equal(raw.attributes.uid, 0);
     assert_int_equal(local_stat("export/file").st_uid, NOBODY);
     const struct nfs_handle roots = raw_find("roots");
-    assert_status(raw_write(&roots, 0, "x", 1, NFS3_UNSTABLE), NFS3ERR_ACCES);
+    assert_status(raw_nfs_write(&roots, 0, "x", 1, NFS3_UNSTABLE), NFS3ERR_ACCES);
     assert_status(raw_setattr(&roots, give_away), NFS3ERR_PERM);
 }
 

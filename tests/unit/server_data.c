@@ -64,7 +64,7 @@ static void reads_exact_lengths(UNUSED void **state)
     expect_read(&file, 5000, 8192, 0, true);
     expect_read(&file, UINT64_MAX, 8192, 0, true);
     assert_status(raw_read(&raw.root, 0, buffer, 1), NFS3ERR_ISDIR);
-    assert_status(raw_write(&file, INT64_MAX, "x", 1, NFS3_UNSTABLE), NFS3ERR_FBIG);
+    assert_status(raw_nfs_write(&file, INT64_MAX, "x", 1, NFS3_UNSTABLE), NFS3ERR_FBIG);
 }
 
 static void reads_a_partly_cached_range_whole(UNUSED void **state)
@@ -96,7 +96,7 @@ static void matches_a_copy_in_memory(UNUSED void **state)
         const uint32_t count = 1 + (uint32_t)rand_r(&seed) % (1U << rand_r(&seed) % 21);
 
         if (rand_r(&seed) % 2) {
-            assert_ok(raw_write(&file, offset, pattern + i, count, NFS3_UNSTABLE));
+            assert_ok(raw_nfs_write(&file, offset, pattern + i, count, NFS3_UNSTABLE));
             assert_int_equal(raw.count, count);
             memcpy(copy + offset, pattern + i, count);
             size = max_size(size, offset + count);
@@ -119,7 +119,7 @@ static void flushes_before_it_replies(UNUSED void **state)
     assert_int_equal(atomic_exchange(&flushes, 0), 2);
     assert_ok(raw_mkdir(&raw.root, "folder", 0755, &folder));
     assert_int_equal(atomic_exchange(&flushes, 0), 2);
-    assert_ok(raw_write(&file, 0, "text", 4, NFS3_DATA_SYNC));
+    assert_ok(raw_nfs_write(&file, 0, "text", 4, NFS3_DATA_SYNC));
     assert_int_equal(raw.committed, NFS3_FILE_SYNC);
     assert_int_equal(atomic_exchange(&flushes, 0), 1);
     assert_ok(raw_commit(&file));
@@ -134,7 +134,7 @@ static void flushes_before_it_replies(UNUSED void **state)
 
 static uint64_t write_unstably(const struct nfs_handle *file)
 {
-    assert_ok(raw_write(file, 0, "text", 4, NFS3_UNSTABLE));
+    assert_ok(raw_nfs_write(file, 0, "text", 4, NFS3_UNSTABLE));
     assert_int_equal(raw.committed, NFS3_UNSTABLE);
     return raw.verifier;
 }
@@ -163,7 +163,7 @@ static void does_not_forget_a_failed_flush(UNUSED void **state)
     assert_ok(raw_commit(&file));
     assert_int_not_equal(raw.verifier, verifier);
     next_flush_error = ENOSPC;
-    assert_status(raw_write(&file, 0, "text", 4, NFS3_FILE_SYNC), NFS3ERR_NOSPC);
+    assert_status(raw_nfs_write(&file, 0, "text", 4, NFS3_FILE_SYNC), NFS3ERR_NOSPC);
 }
 
 static bool has_closed_the_file(void)
@@ -257,9 +257,9 @@ static void reports_a_full_disk(UNUSED void **state)
     local_mount("tmpfs", "outside", "size=64k");
     raw_restart("outside", true);
     assert_ok(raw_create(&raw.root, "file", 0644, &file));
-    assert_ok(raw_write(&file, 0, pattern, MIB, NFS3_UNSTABLE));
+    assert_ok(raw_nfs_write(&file, 0, pattern, MIB, NFS3_UNSTABLE));
     assert_int_equal(raw.count, 64 * KIB);
-    assert_status(raw_write(&file, 64 * KIB, pattern, MIB, NFS3_UNSTABLE), NFS3ERR_NOSPC);
+    assert_status(raw_nfs_write(&file, 64 * KIB, pattern, MIB, NFS3_UNSTABLE), NFS3ERR_NOSPC);
 
     const int64_t worker_calls = raw_counter("worker_calls");
     expect_read(&file, 0, MIB, 64 * KIB, true);

@@ -32,7 +32,7 @@ static void outlast_a_restart_but_not_the_file(UNUSED void **state)
     assert_ok(unlink("export/a/b/file"));
     local_write("export/a/b/file", "other");
     assert_status(raw_getattr(&file), NFS3ERR_STALE);
-    assert_status(raw_write(&file, 0, "x", 1, NFS3_UNSTABLE), NFS3ERR_STALE);
+    assert_status(raw_nfs_write(&file, 0, "x", 1, NFS3_UNSTABLE), NFS3ERR_STALE);
     raw_restart("export", true);
     assert_status(raw_getattr(&file), NFS3ERR_STALE);
     local_expect_text("export/a/b/file", "other");

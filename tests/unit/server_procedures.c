@@ -352,7 +352,7 @@ static void changes_nothing_when_read_only(UNUSED void **state)
     assert_int_equal(raw_rights(&file), NFS3_ACCESS_READ);
     assert_int_equal(raw_rights(&raw.root), NFS3_ACCESS_READ | NFS3_ACCESS_LOOKUP);
     assert_status(raw_setattr(&file, (struct nfs_changes){.which = NFS_SET_SIZE}), NFS3ERR_ROFS);
-    assert_status(raw_write(&file, 0, "x", 1, NFS3_UNSTABLE), NFS3ERR_ROFS);
+    assert_status(raw_nfs_write(&file, 0, "x", 1, NFS3_UNSTABLE), NFS3ERR_ROFS);
     assert_status(raw_commit(&file), NFS3ERR_ROFS);
     assert_status(raw_create(&raw.root, "new", 0644, NULL), NFS3ERR_ROFS);
     assert_status(raw_mkdir(&raw.root, "new", 0755, NULL), NFS3ERR_ROFS);
