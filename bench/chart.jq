@@ -1,4 +1,5 @@
 # The ratios as an SVG chart: a bar from 1x for each case and device, on a logarithmic scale.
+# The LNet cases are left out, since they set Ferry against itself.
 
 def left: 130;
 def span: 570;
@@ -11,7 +12,7 @@ def text($x; $y; $anchor): "<text x='\($x)' y='\($y)' text-anchor='\($anchor)'>\
 def box($x; $y; $width; $height; $colour):
     "<rect x='\($x)' y='\($y)' width='\($width)' height='\($height)' fill='\($colour)'/>";
 
-map(select(.ratio) | . + (.case | split("/") | {name: .[0], device: .[1]}))
+map(select(.ratio and (.case | startswith("lnet") | not)) | . + (.case | split("/") | {name: .[0], device: .[1]}))
 | (reduce .[].name as $name ([]; if index([$name]) then . else . + [$name] end)) as $names
 | ([.[].ratio, 1] | min | log2 | floor) as $least
 | ([.[].ratio, .[].target, 2] | max | log2 | ceil) as $most
@@ -21,7 +22,7 @@ map(select(.ratio) | . + (.case | split("/") | {name: .[0], device: .[1]}))
 "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 \(left + span + 80) \($bottom + 30)'"
     + " font-family='sans-serif' font-size='11'>",
 box(0; 0; "100%"; "100%"; "white"),
-("Ferry's speed as a multiple of the best peer's" | text(left; 18; "start")),
+("Ferry's speed as a multiple of Ganesha's with libnfs (files), or of the better of UCX and libfabric" | text(left; 18; "start")),
 (colours | to_entries | to_entries[] | (left + .key * 70) as $x
     | box($x; 27; bar; bar; .value.value), (.value.key | text($x + 16; 36; "start"))),
 box(left + 140; 27; 2; bar; "black"), ("target" | text(left + 148; 36; "start")),

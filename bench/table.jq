@@ -30,5 +30,5 @@ def row: "| " + join(" | ") + " |";
     (.target | times),
     (.ferry_cpu_ns | time),
     (.peer_cpu_ns | time),
-    .peer_name // .error
+    (.peer_name // .error) + (if .could_not_run then "; could not run: \(.could_not_run)" else "" end)
 ] | row)

@@ -5,6 +5,8 @@
 
 #define INDENT "    "
 
+#define FEWEST_PAIRS 3
+
 static const char *const state_names[STATES] = {[NEAR] = "near", [FAR] = "far"};
 static const char *const unit_names[] = {[OPERATIONS] = "op/s", [BYTES] = "GB/s"};
 
@@ -131,7 +133,9 @@ static void print_line(json_object *object)
 void report_json(const struct match *match, const struct result *result)
 {
     const bool has_far = result->states[FAR].pairs > 0;
-    const enum state state = result->states[NEAR].pairs == 0 && has_far ? FAR : NEAR;
+    /* A near ratio from a pair or two says less than a far one from more. */
+    const enum state state =
+        result->states[NEAR].pairs < min_size(FEWEST_PAIRS, result->states[FAR].pairs) ? FAR : NEAR;
     json_object *const object = new_line(match);
 
     add_standing(object, match,
