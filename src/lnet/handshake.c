@@ -211,7 +211,8 @@ static int check_source(const struct ferry_lnet *node, uint64_t nid, const union
 
     if (nid_network(nid) != nid_network(node->self.nid))
         return fail(-1, "its NID %s is on another network", nid_text(nid).text);
-    if (!address_is_loopback(origin) && !address_same_host(origin, &claimed))
+    if (address_is_loopback(origin) ? !address_is_local(&claimed)
+                                    : !address_same_host(origin, &claimed))
         return fail(-1, "its NID %s has another address", nid_text(nid).text);
     if (!allow_list_has(&node->allow, &claimed))
         return fail(-1, "its NID %s is not among those allowed", nid_text(nid).text);

@@ -227,6 +227,15 @@ static void an_acceptor_says_why_it_rejects(UNUSED void **state)
     assert_int_equal(raw_dial(raw, raw_greeting(raw, LNET_CONNREQ, 8, 256)), 0);
 }
 
+static void a_local_program_cannot_pass_for_another_host(UNUSED void **state)
+{
+    struct raw_peer *const raw = raw_new();
+
+    raw->self.nid = (here.nid & ~(uint64_t)UINT32_MAX) | 0xc00002c8; /* 192.0.2.200 is allowed */
+    assert_int_equal(raw_dial(raw, raw_greeting(raw, LNET_CONNREQ, 8, 256)), LNET_REJECT_FATAL);
+    assert_true(log_has("has another address"));
+}
+
 static struct raw_peer *be_dialled(struct call *call)
 {
     struct raw_peer *const raw = raw_new();
@@ -454,6 +463,7 @@ int main(int argc, char **argv)
         LNET_TEST(a_slow_peer_has_the_whole_depth_in_flight_and_no_more),
         LNET_TEST(an_acceptor_lowers_the_terms),
         LNET_TEST(an_acceptor_says_why_it_rejects),
+        LNET_TEST(a_local_program_cannot_pass_for_another_host),
         LNET_TEST(a_dialler_adapts_to_each_reject),
         LNET_TEST(a_dialler_gives_up_with_the_reason),
         LNET_TEST(a_dial_that_is_stuck_stops_winning_races),
