@@ -84,6 +84,9 @@ static void on_connected(void *owner, const uint8_t *greeting, size_t length)
     channel->has_opened = true;
     channel->peer->races_won = 0;
     lnet_channel_enter(channel, LNET_OPEN);
+    /* It goes last, since requests that moved to it could overtake those on an open one. */
+    list_remove(&channel->link);
+    list_append(&channel->peer->channels, &channel->link);
     if (!is_dialled)
         return;
     close_stale_channels(channel->peer, channel->remote.incarnation);

@@ -121,7 +121,7 @@ void lnet_review_node(struct ferry_lnet *node);
 struct lnet_peer *lnet_find_peer(const struct ferry_lnet *node, uint64_t nid);
 /* Finds or makes it. One that is left with nothing to do goes by itself. */
 int lnet_get_peer(struct ferry_lnet *node, uint64_t nid, struct lnet_peer **peer);
-/* The oldest channel in that state, or NULL. */
+/* A channel in that state, or NULL. Of those that are open, the one that opened first. */
 struct lnet_channel *lnet_find_channel(const struct lnet_peer *peer, enum lnet_channel_state state);
 /* Soon frees what is finished, hands waiting requests to a channel, or dials for them. */
 void lnet_review_peer(struct lnet_peer *peer);

@@ -317,6 +317,27 @@ static void a_dial_that_is_stuck_stops_winning_races(UNUSED void **state)
     assert_int_equal(call_finish(&call, 0), 1);
 }
 
+/* Otherwise they could overtake those that wait for a credit on the first. */
+static void requests_keep_to_the_connection_that_opened_first(UNUSED void **state)
+{
+    struct call first, second;
+    struct raw_peer *const late = be_dialled(&first);
+    struct raw_peer *const early = raw_new();
+
+    raw_await_request(late);
+    while (raw_dial(early, raw_greeting(early, LNET_CONNREQ, 8, 256)) == LNET_REJECT_RACE)
+        continue;
+    RAW_SEND(early, .type = LNET_NOOP);
+    raw_expect(early, LNET_IMMEDIATE);
+    assert_int_equal(call_finish(&first, 0), 1);
+    raw_accept(late, raw_greeting(late, LNET_CONNACK, 8, 256));
+    raw_expect(late, LNET_NOOP);
+    assert_ok(node_start(&there, FERRY_LNET_PUT, far.arena, 1, TO(&late->address), &second));
+    assert_int_equal(call_finish(&second, 0), 1);
+    AWAIT(early->taken < early->received || late->taken < late->received);
+    assert_int_equal(late->taken, late->received);
+}
+
 /* The peer crashed, so its old connection still looks open. */
 static void a_new_incarnation_ends_the_old_ones_connection(UNUSED void **state)
 {
@@ -467,6 +488,7 @@ int main(int argc, char **argv)
         LNET_TEST(a_dialler_adapts_to_each_reject),
         LNET_TEST(a_dialler_gives_up_with_the_reason),
         LNET_TEST(a_dial_that_is_stuck_stops_winning_races),
+        LNET_TEST(requests_keep_to_the_connection_that_opened_first),
         LNET_TEST(a_new_incarnation_ends_the_old_ones_connection),
         LNET_TEST(a_silent_node_sends_keep_alives_and_checksums_on_request),
         LNET_TEST(a_peer_that_never_finishes_loses_its_connection),
