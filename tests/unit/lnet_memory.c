@@ -1,6 +1,7 @@
 /* What idle peers cost. Both ends of each connection are in this process, and both are counted. */
 #include "support/lnet_rig.h"
 
+#include <malloc.h>
 #include <stdio.h>
 #include <sys/resource.h>
 
@@ -12,20 +13,29 @@
 static struct node crowd[CROWD];
 static struct mailbox mailbox;
 
-/* Pages that are mapped twice, as a shared ring is here, count once. */
+static size_t field_of(const char *line, const char *name)
+{
+    return strncmp(line, name, strlen(name)) == 0 ? strtoul(line + strlen(name), NULL, 10) : 0;
+}
+
+/*
+ * Pages that are mapped twice, as a shared ring is here, count once. Those of files are left out,
+ * since this process's share of a library changes as other programs come and go.
+ */
 static size_t resident(void)
 {
     FILE *const file = fopen("/proc/self/smaps_rollup", "re");
     char line[128];
-    size_t kibibytes = 0;
+    size_t all = 0, of_files = 0;
 
     assert_non_null(file);
-    while (kibibytes == 0 && fgets(line, sizeof line, file))
-        if (strncmp(line, "Pss:", strlen("Pss:")) == 0)
-            kibibytes = strtoul(line + strlen("Pss:"), NULL, 10);
+    while (fgets(line, sizeof line, file)) {
+        all += field_of(line, "Pss:");
+        of_files += field_of(line, "Pss_File:");
+    }
     assert_int_equal(fclose(file), 0);
-    assert_int_not_equal(kibibytes, 0);
-    return kibibytes * KIB;
+    assert_true(all > of_files);
+    return (all - of_files) * KIB;
 }
 
 static void gather(size_t count)
@@ -54,8 +64,10 @@ static void disperse(size_t count)
     }
 }
 
+/* An shm ring gives its pages back once it has been idle, so the first readings are higher. */
 static void a_thousand_idle_peers_fit_in_128_mib(UNUSED void **state)
 {
+    malloc_trim(0); /* or what earlier tests freed would be used again without being counted */
     const size_t before = resident();
 
     gather(CROWD);
