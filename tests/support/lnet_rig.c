@@ -400,7 +400,7 @@ static void on_written(struct transfer *transfer, int status)
     write->status = status;
 }
 
-int raw_write(struct raw_peer *raw, void *bytes, size_t length, struct descriptor sink)
+int raw_write_to(struct raw_peer *raw, void *bytes, size_t length, struct descriptor sink)
 {
     const struct iovec piece = {bytes, length};
     struct raw_write write = {

@@ -132,6 +132,6 @@ struct lnet_message raw_expect(struct raw_peer *raw, enum lnet_message_type type
 /* Waits for the node to close the connection, and to log those words as the reason. */
 void raw_expect_close(struct raw_peer *raw, const char *words);
 /* Returns the write's status. */
-int raw_write(struct raw_peer *raw, void *bytes, size_t length, struct descriptor sink);
+int raw_write_to(struct raw_peer *raw, void *bytes, size_t length, struct descriptor sink);
 /* The caller revokes it. */
 struct grant *raw_grant(struct raw_peer *raw, const struct iovec *piece);

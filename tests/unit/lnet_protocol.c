@@ -39,7 +39,7 @@ static void put_by_writing(struct raw_peer *raw, size_t length)
     assert_int_equal(offer.credits, 0);
     assert_int_equal(offer.descriptor.count, 1);
     assert_int_equal(descriptor_length(offer.descriptor), length);
-    assert_ok(raw_write(raw, near.arena, length, offer.descriptor));
+    assert_ok(raw_write_to(raw, near.arena, length, offer.descriptor));
     RAW_SEND(raw, .type = LNET_PUT_DONE, .cookie = offer.sink_cookie, .status = (int)length);
     expect_answer(raw, LNET_ACK, length);
     assert_true(memcmp(near.arena, far.arena, length) == 0);
@@ -146,7 +146,7 @@ static void a_reply_may_come_as_a_put_req_on_another_connection(UNUSED void **st
     const struct lnet_message offer = raw_expect(second, LNET_PUT_ACK);
     assert_int_equal(descriptor_length(offer.descriptor), 100);
     memset(near.arena, 1, 100);
-    assert_ok(raw_write(second, near.arena, 100, offer.descriptor));
+    assert_ok(raw_write_to(second, near.arena, 100, offer.descriptor));
     RAW_SEND(second, .type = LNET_PUT_DONE, .cookie = offer.sink_cookie, .status = 100);
     assert_int_equal(call_finish(&call, 0), 100);
     assert_true(holds_only(far.arena, 100, 1) && holds_only(far.arena + 100, 100, BLANK));

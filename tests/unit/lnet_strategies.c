@@ -166,7 +166,7 @@ static void a_buffer_that_is_detached_in_haste_is_out_of_reach(UNUSED void **sta
     assert_int_equal(mailbox.last.status, -ECANCELED);
 
     memset(near.arena, 1, LARGE);
-    raw_write(raw, near.arena, LARGE, offer.descriptor);
+    raw_write_to(raw, near.arena, LARGE, offer.descriptor);
     RAW_SEND(raw, .type = LNET_PUT_DONE, .cookie = offer.sink_cookie, .status = LARGE);
     AWAIT(raw->is_closed);
     assert_true(holds_only(far.arena, LARGE, BLANK));
