@@ -328,6 +328,9 @@ static void on_connected(void *owner, const uint8_t *greeting, size_t length)
     rdma->grantor = connection_grantor(rdma->connection);
     rdma->call_limit = min_size(size, server.receive_size);
     rdma->reply_limit = min_size(size, server.send_size);
+    /* Another address may mean another source, and a server's reply cache goes by that. */
+    client->plan.peers.items[0] = *connection_peer(rdma->connection);
+    client->plan.peers.count = 1;
     client_connected(client, 1); /* until the first reply grants more */
 }
 

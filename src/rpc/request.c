@@ -28,10 +28,16 @@ static void send_outcome(struct request *request, const struct cached_reply *rep
     send_reply(request, &header, reply->results, reply->bulk);
 }
 
-static void conclude(struct request *request, const struct cached_reply *reply)
+static void leave_fence(struct request *request)
 {
     if (request->is_past_fence)
         fence_leave(request->session->fence);
+    request->is_past_fence = false;
+}
+
+static void conclude(struct request *request, const struct cached_reply *reply)
+{
+    leave_fence(request);
     if (request->ticket.entry)
         reply_cache_store(request->cache, &request->ticket, reply);
     send_outcome(request, reply);
@@ -123,7 +129,11 @@ static void run_once(struct request *request, const struct rpc_program *program,
     task_init(&request->ticket.ready, replay);
     request->ticket.loop = &shard->context->loop;
     request->cache = cache;
-    switch (reply_cache_enter(cache, &call, clock_coarse(), &request->ticket)) {
+    const enum cache_verdict verdict =
+        reply_cache_enter(cache, &call, clock_coarse(), &request->ticket);
+    if (verdict != CACHE_RUN)
+        leave_fence(request);
+    switch (verdict) {
     case CACHE_RUN:
         program->handle(&request->public);
         break;
@@ -138,19 +148,35 @@ static void run_once(struct request *request, const struct rpc_program *program,
     }
 }
 
+static bool includes(uint64_t procedures, uint32_t procedure)
+{
+    return procedure < sizeof procedures * CHAR_BIT && (procedures >> procedure & 1);
+}
+
+static void run_now(struct request *request, const struct rpc_program *program,
+                    const struct rpc_call_header *call)
+{
+    if (includes(program->once_only, call->procedure))
+        run_once(request, program, call, request->session->shard->service->cache);
+    else
+        program->handle(&request->public);
+}
+
 static void retry_fence(struct timer *timer);
 
-static void pass_fence(struct request *request, const struct rpc_program *program)
+static void pass_fence(struct request *request, const struct rpc_program *program,
+                       const struct rpc_call_header *call)
 {
     const struct session *const session = request->session;
 
     switch (fence_enter(session->fence, session->number)) {
     case FENCE_PASSED:
         request->is_past_fence = true;
-        program->handle(&request->public);
+        run_now(request, program, call);
         break;
     case FENCE_BUSY:
         request->program = program;
+        request->call = *call;
         timer_init(&request->retry, retry_fence);
         timer_start(&session->shard->context->loop, &request->retry, 0);
         break;
@@ -165,7 +191,7 @@ static void retry_fence(struct timer *timer)
     struct request *const request = CONTAINER_OF(timer, struct request, retry);
 
     if (request->session->is_open)
-        pass_fence(request, request->program);
+        pass_fence(request, request->program, &request->call);
     else
         request_end(request);
 }
@@ -180,14 +206,11 @@ static void run_in_order(struct request *request, const struct rpc_program *prog
         fence_hold(service->fences, request->public.credentials.machine, &session->fence) < 0)
         drop_connection(request, -ENOMEM);
     else if (session->fence)
-        pass_fence(request, program);
+        pass_fence(request, program, header);
+    else if (includes(program->once_only, header->procedure))
+        run_now(request, program, header);
     else
         run_once(request, program, header, service->unfenced_cache);
-}
-
-static bool includes(uint64_t procedures, uint32_t procedure)
-{
-    return procedure < sizeof procedures * CHAR_BIT && (procedures >> procedure & 1);
 }
 
 static const struct rpc_program *find_program(const struct service *service,
@@ -230,12 +253,10 @@ static void run(struct request *request, const struct rpc_call_header *call)
     public->user = program->user;
     public->procedure = call->procedure;
     public->results = xdr_writer_of(request->results, sizeof request->results);
-    if (includes(program->once_only, call->procedure))
-        run_once(request, program, call, shard->service->cache);
-    else if (includes(program->never_late, call->procedure))
+    if (includes(program->never_late, call->procedure))
         run_in_order(request, program, call);
     else
-        program->handle(public);
+        run_now(request, program, call);
 }
 
 void request_dispatch(struct request *request, const uint8_t *message, size_t length)

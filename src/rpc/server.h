@@ -37,7 +37,7 @@ struct rpc_program {
     uint64_t once_only;
     void (*handle)(struct rpc_request *request);
     void *user;
-    /* Bit N: procedure N may run twice, but its first run must not outlast the reply to a resend.
+    /* Bit N: no copy of a call to procedure N may run after its resend has been answered.
      */
     uint64_t never_late;
 };

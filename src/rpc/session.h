@@ -108,6 +108,7 @@ struct request {
     /* While it waits at the fence. */
     struct timer retry;
     const struct rpc_program *program;
+    struct rpc_call_header call;
 
     /* For RDMA. */
     unsigned transfers_out;

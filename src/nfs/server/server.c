@@ -195,9 +195,9 @@ static void close_rpc(struct task *step)
 
 static int start_serving(struct ferry_server *server)
 {
-    server->programs[0] =
-        (struct rpc_program){NFS_PROGRAM,        NFS3_VERSION,     nfs_program_once_only(),
-                             nfs_program_handle, server->stations, 1 << NFS3_WRITE};
+    server->programs[0] = (struct rpc_program){
+        NFS_PROGRAM,        NFS3_VERSION,     nfs_program_once_only(),
+        nfs_program_handle, server->stations, nfs_program_once_only() | 1 << NFS3_WRITE};
     server->programs[1] = (struct rpc_program){MOUNT_PROGRAM,        MOUNT3_VERSION,   0,
                                                mount_program_handle, server->stations, 0};
     while (server->thread_count < server->options.threads) {
