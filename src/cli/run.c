@@ -52,15 +52,15 @@ static void set_variable(const char *name, const char *value)
         or_exit(NULL);
 }
 
-/* Last in the list, since a sanitizer's library has to be first. */
-static void preload(const char *library)
+/* Adds to the end of a list whose items are parted by colons. */
+static void append_to_variable(const char *name, const char *item)
 {
-    const char *const others = getenv("LD_PRELOAD");
+    const char *const others = getenv(name);
     char *list;
 
-    if (asprintf(&list, "%s%s%s", others ? others : "", others ? ":" : "", library) < 0)
+    if (asprintf(&list, "%s%s%s", others ? others : "", others ? ":" : "", item) < 0)
         list = NULL;
-    set_variable("LD_PRELOAD", or_exit(list));
+    set_variable(name, or_exit(list));
     free(list);
 }
 
@@ -77,7 +77,10 @@ static int run(int count, char **operands)
         report_failure("cannot preload '%s': move it to a path with no space or colon", library);
         return STATUS_FAILED;
     }
-    preload(library);
+    append_to_variable("LD_PRELOAD", library);
+    /* AddressSanitizer refuses to start behind any library, though this one replaces none of libc.
+     */
+    append_to_variable("ASAN_OPTIONS", "verify_asan_link_order=0");
     set_variable("FERRY_RUN_DEVICE", global.device);
     set_variable("FERRY_RUN_VERBOSE", global.verbose ? "1" : NULL);
     set_variable("FERRY_STRICT", is_strict ? "1" : NULL);

@@ -442,6 +442,20 @@ TEST(what_iwarp_lacks_is_refused)
     ok(ibv_destroy_qp(qp));
 }
 
+TEST(an_overrun_is_an_event_and_an_error)
+{
+    const struct link link = join();
+    struct ibv_wc completion;
+
+    ok(rdma_disconnect(link.near));
+    for (int i = 0; i <= near.cq->cqe; i++)
+        ok(post(link.near, plain_send, part(&near, 0, 0)));
+    expect_async(IBV_EVENT_CQ_ERR, near.cq);
+    for (int i = 0; i < near.cq->cqe; i++)
+        expect(&near, IBV_WC_WR_FLUSH_ERR);
+    assert_true(ibv_poll_cq(near.cq, 1, &completion) < 0);
+}
+
 TEST(the_extended_calls_post_all_or_nothing)
 {
     struct ibv_cq_ex *const cq = ibv_create_cq_ex(context, &(struct ibv_cq_init_attr_ex){.cqe = 4});
@@ -542,6 +556,7 @@ int main(int count, char **arguments)
         CASE(bad_requests_fail_and_touch_nothing),
         CASE(only_strict_mode_wants_a_sink_open_to_the_peer),
         CASE(what_iwarp_lacks_is_refused),
+        CASE(an_overrun_is_an_event_and_an_error),
         CASE(the_extended_calls_post_all_or_nothing),
         CASE(threads_share_a_completion_queue),
         CASE(signals_are_left_to_the_program_and_a_child_starts_afresh),

@@ -9,7 +9,7 @@ private_network
 need cc jq
 
 pages=(README.md docs/{adapters,architecture,command,files,gpu,guarantees,interop,lnet}.md
-    docs/{library,registration,rpc,server,speed,testing}.md)
+    docs/{library,registration,rpc,run,server,speed,testing}.md)
 pages_of_other_tests=(docs/install.md)
 
 second_host

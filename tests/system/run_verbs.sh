@@ -3,7 +3,7 @@
 # shellcheck source=tests/system/run.bash
 . "$(dirname "$0")/run.bash"
 
-need nm ldd
+need cc nm ldd
 cp "$FERRY_BUILD/tests/verbs_user" bin
 
 for device in shm iwarp; do
@@ -13,7 +13,8 @@ ferry: the iWARP device has no immediate data: follow a write with a send
 ferry: the iWARP device has no atomic operations
 ferry: a message found no receive posted, and iWARP has no retry: post receives sooner
 ferry: the iWARP device has no datagrams, nor any queue pairs but reliable connected ones
-ferry: iWARP connects only through the connection manager, librdmacm (perftest needs -R)"
+ferry: iWARP connects only through the connection manager, librdmacm (perftest needs -R)
+ferry: a completion queue of 256 has overrun: enlarge it, or poll it sooner"
 
     expect_status 0 "${run[@]}" --device "$device" --strict --verbose -- bin/verbs_user strict
     expect_match "$stderr" "a remote write of 1 bytes at 0x1000: key 0x[0-9a-f]+ does not allow that"
@@ -25,6 +26,8 @@ done
 expect_status 0 ferry run printf '%s ' --help -x
 expect_equal "$stdout" "--help -x "
 expect_status 42 ferry run -- sh -c 'exit 42'
+cc -fsanitize=address -x c - -o bin/sanitized <<<'int main(void) { return 43; }'
+expect_status 43 ferry run -- bin/sanitized
 expect_status 127 ferry run -- ./missing
 expect_match "$stderr" "cannot run './missing'"
 expect_status 2 ferry run --device tcp -- true
