@@ -4,7 +4,6 @@
 #include "transport/connection.h"
 
 #include <sanitizer/lsan_interface.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -238,32 +237,40 @@ int __wrap_loop_init(struct loop *loop, UNUSED bool spins)
     return __real_loop_init(loop, false);
 }
 
+static bool is_finished;
+
+/* Comes after the target's own handlers, and before libFuzzer's, which takes exit() for a crash. */
+static void leave_quietly(void)
+{
+    if (is_finished)
+        _Exit(EXIT_SUCCESS);
+}
+
 /* libFuzzer's own limit is on the wall clock, which says little on a busy machine. */
-static void stop_when_due(void)
+static void stop_when_due(unsigned long runs)
 {
     const char *const limit = getenv("FERRY_FUZZ_SECONDS");
-    static bool is_stopping;
 
-    if (!limit || is_stopping ||
-        clock_read(CLOCK_PROCESS_CPUTIME_ID) < strtol(limit, NULL, 10) * SECOND)
+    if (!limit || clock_read(CLOCK_PROCESS_CPUTIME_ID) < strtol(limit, NULL, 10) * SECOND)
         return;
-    is_stopping = true;
-    (void)fprintf(stderr, "%s s of processor time have passed\n", limit);
     if (__lsan_do_recoverable_leak_check() != 0)
         abort();
-    (void)raise(SIGUSR1); /* libFuzzer ends after this input */
+    (void)fprintf(stderr, "ran %lu inputs in %s s of processor time\n", runs, limit);
+    is_finished = true;
+    exit(EXIT_SUCCESS);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static bool is_set_up;
+    static unsigned long runs;
 
-    if (!is_set_up)
+    if (runs == 0) {
+        assert_int_equal(atexit(leave_quietly), 0);
         target_set_up();
-    is_set_up = true;
-    stop_when_due();
+    }
+    stop_when_due(runs++);
     input = data;
     input_left = size;
     next_read_limit = SIZE_MAX;
