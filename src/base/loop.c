@@ -25,6 +25,8 @@ enum {
     TURNS_PER_CLOCK_CHECK = 64,
     /* So that tasks which keep deferring each other starve nothing else. */
     TASKS_PER_PASS = 4096,
+    /* Any more, and spinning takes CPU from the workers that the loop is waiting for. */
+    MOST_SLOW_JOBS_FOR_SPIN = 3,
 };
 
 static void drain_wakeup(struct watch *watch, UNUSED uint32_t events)
@@ -380,7 +382,7 @@ FLATTEN bool loop_run(struct loop *loop, int64_t deadline)
     loop->is_turning = true;
     bool busy = turn(loop, true);
 
-    if (!busy && deadline > 0 && loop->spins)
+    if (!busy && deadline > 0 && loop->spins && loop->slow_jobs <= MOST_SLOW_JOBS_FOR_SPIN)
         busy = spin(loop, deadline);
     while (!busy && deadline > 0 && clock_now() < deadline)
         busy = sleep_once(loop, deadline);

@@ -55,6 +55,7 @@ struct loop {
     bool spins;
     bool shares_cpu;             /* going by the latest yield */
     atomic_bool was_interrupted; /* or a signal ended a sleep */
+    unsigned slow_jobs;          /* that its owner has on workers, waiting for a disk */
     unsigned turns_to_epoll;
     unsigned quiet_epolls;
     int64_t tick; /* clock_coarse() when timers were last checked */

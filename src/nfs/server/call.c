@@ -95,6 +95,11 @@ static void do_work(struct job *job)
     call->status = call->work(call);
 }
 
+static bool flushes(enum lane lane)
+{
+    return lane == LANE_CHANGE || lane == LANE_FLUSH;
+}
+
 static void end_search(struct task *completion)
 {
     struct call *const call = CONTAINER_OF(completion, struct call, search.completion);
@@ -109,6 +114,7 @@ static void end_work(struct task *completion)
 {
     struct call *const call = CONTAINER_OF(completion, struct call, job.completion);
 
+    call->request->context->loop.slow_jobs -= flushes(call->lane);
     if (call->status != EXPORT_NEEDS_WALK)
         call_finish(call, call->status);
     else if (++call->searches > MAX_SEARCHES)
@@ -123,6 +129,7 @@ void call_run(struct call *call, enum lane lane, int (*work)(struct call *call))
     call->lane = lane;
     call->work = work;
     station_count(call->station, SERVER_JOBS, 1);
+    call->request->context->loop.slow_jobs += flushes(lane);
     workers_submit(&call->station->service->lanes[lane], &call->job, do_work,
                    &call->request->context->loop, end_work);
 }
@@ -171,7 +178,7 @@ void call_run_body_with_memory(struct call *call, size_t size)
 
 static void start(struct call *call, const struct procedure *procedure)
 {
-    const bool changes = procedure->lane == LANE_CHANGE || procedure->lane == LANE_FLUSH;
+    const bool changes = flushes(procedure->lane);
 
     if (UNLIKELY(!handle_get(&call->request->arguments, &call->handle)))
         call_finish(call, nfs3_error_of(NFS3ERR_BADHANDLE));
