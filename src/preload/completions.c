@@ -1,8 +1,6 @@
 /* Completion queues and their channels. */
 #include "preload/objects.h"
 
-#include <unistd.h>
-
 /* Adapters round a queue's size up, and programs have come to lean on that. */
 #define LEAST_ENTRIES 64
 
@@ -19,7 +17,7 @@ static struct channel *channel_of(struct ibv_comp_channel *verbs)
 struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 {
     struct channel *const channel = malloc(sizeof *channel);
-    const int status = channel ? event_queue_open(&channel->events) : fail_no_memory();
+    const int status = channel ? event_queue_open(&channel->events, channel) : fail_no_memory();
 
     if (status < 0) {
         free(channel);
@@ -35,8 +33,7 @@ int ibv_destroy_comp_channel(struct ibv_comp_channel *verbs)
 
     if (verbs->refcnt > 0)
         return as_errno(fail(-EBUSY, "a completion queue still uses the channel"));
-    close(verbs->fd);
-    free(channel_of(verbs));
+    event_queue_release(&channel_of(verbs)->events);
     return 0;
 }
 

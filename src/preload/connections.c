@@ -3,11 +3,16 @@
 #include "device/soft/listener.h"
 #include "preload/manager.h"
 
+#include <unistd.h>
+
 #define CONNECT_TIME (60 * SECOND)
 
 /* As with an adapter, the program decides whom to accept. */
 static const struct allow_list everyone = {
     2, (struct network[]){{.base.v4.sin_family = AF_INET}, {.base.v6.sin6_family = AF_INET6}}};
+
+/* But shm takes a dialler's word for its address, so other users have to come by iWARP. */
+static const struct allow_list nobody;
 
 static const struct qp_events link_events;
 
@@ -325,7 +330,7 @@ static void on_request(void *owner, struct connect_request *request)
 
     if (!event) {
         turn_away(runtime_device(carrier), request);
-        free(id);
+        id_free(id);
         return;
     }
     event->id = &id->cm;
@@ -341,7 +346,8 @@ static void on_request(void *owner, struct connect_request *request)
 static int listen_on(struct identifier *id, enum carrier_choice carrier)
 {
     struct device *const device = runtime_device(carrier);
-    struct listen_setup setup = {*source_of(id), &everyone, on_request, id};
+    struct listen_setup setup = {*source_of(id), carrier == CARRIER_SHM ? &nobody : &everyone,
+                                 on_request, id};
 
     return settings.avoids[carrier] ? 0
                                     : device->ops->listen(device, &setup, &id->listeners[carrier]);
@@ -386,4 +392,22 @@ void id_hang_up(struct identifier *id)
     if (id->request)
         reject_request(id, NULL, 0);
     runtime_close_now(&id->link);
+}
+
+static void drop_socket(struct watch *socket)
+{
+    close(socket->fd);
+    socket->fd = -1;
+}
+
+void id_drop_sockets(struct identifier *id)
+{
+    for (unsigned i = 0; i < CARRIER_COUNT; i++)
+        if (id->listeners[i])
+            drop_socket(
+                &CONTAINER_OF(id->listeners[i], struct soft_listener, listener)->acceptor.watch);
+    if (id->request)
+        drop_socket(&CONTAINER_OF(id->request, struct soft_request, request)->socket);
+    if (id->link)
+        drop_socket(id->link->socket);
 }

@@ -220,7 +220,7 @@ enum ibv_fork_status ibv_is_fork_initialized(void)
 static int open_context(struct ibv_context **made)
 {
     struct context *const context = calloc(1, sizeof *context);
-    const int status = context ? event_queue_open(&context->events) : fail_no_memory();
+    const int status = context ? event_queue_open(&context->events, context) : fail_no_memory();
 
     if (status < 0) {
         free(context);
@@ -267,6 +267,12 @@ int context_for_manager(struct ibv_context **context)
     return status;
 }
 
+void context_part_from_parent(void)
+{
+    if (manager_context)
+        event_queue_renew(&context_of(manager_context)->events);
+}
+
 /* As with an adapter, objects that are left stop working, but their memory is not freed. */
 int ibv_close_device(struct ibv_context *verbs)
 {
@@ -276,10 +282,8 @@ int ibv_close_device(struct ibv_context *verbs)
     if (verbs == manager_context)
         return 0;
     qps_stop_all(verbs);
-    if (context->users == 0) {
-        close(context->events.fd);
-        free(context);
-    }
+    if (context->users == 0)
+        event_queue_release(&context->events);
     return 0;
 }
 

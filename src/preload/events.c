@@ -1,16 +1,40 @@
 #include "preload/events.h"
 
+#include <fcntl.h>
 #include <sys/eventfd.h>
+#include <unistd.h>
 
 #define SPARE_EVENTS 64
 
 static struct pool pool = {.object_size = sizeof(struct event), .room = SPARE_EVENTS};
 
-int event_queue_open(struct event_queue *queue)
+int event_queue_open(struct event_queue *queue, void *block)
 {
+    queue->users = 1;
+    queue->block = block;
     list_init(&queue->events);
     queue->fd = eventfd(0, EFD_SEMAPHORE | EFD_CLOEXEC);
     return queue->fd < 0 ? fail_errno("cannot create an eventfd") : 0;
+}
+
+void event_queue_release(struct event_queue *queue)
+{
+    if (--queue->users == 0) {
+        close(queue->fd);
+        free(queue->block);
+    }
+}
+
+void event_queue_renew(struct event_queue *queue)
+{
+    const int fd = eventfd(0, EFD_SEMAPHORE | EFD_CLOEXEC);
+
+    LIST_EACH (link, &queue->events)
+        list_remove(link);
+    if (fd >= 0) {
+        dup3(fd, queue->fd, O_CLOEXEC);
+        close(fd);
+    }
 }
 
 void event_source_init(struct event_source *source)
@@ -51,19 +75,51 @@ struct event *event_raise(struct event_queue *queue, struct event_source *source
     return event;
 }
 
+static struct event *take_first(struct event_queue *queue)
+{
+    LOCKED;
+
+    if (list_is_empty(&queue->events))
+        return NULL;
+    struct event *const event = LIST_TAKE(&queue->events, struct event, in_queue);
+    list_remove(&event->in_source);
+    event->source->unacknowledged++;
+    return event;
+}
+
+static struct event *await_event(struct event_queue *queue)
+{
+    struct event *event = NULL;
+
+    for (eventfd_t count; !event && eventfd_read(queue->fd, &count) == 0;)
+        event = take_first(queue);
+    return event;
+}
+
+static void begin_waiting(struct event_queue *queue)
+{
+    LOCKED;
+
+    queue->users++;
+}
+
+static void end_waiting(void *queue)
+{
+    LOCKED;
+
+    event_queue_release(queue);
+}
+
+/* Programs destroy a channel that another thread still waits on, or cancel that thread. */
 struct event *event_take(struct event_queue *queue)
 {
-    for (eventfd_t count; eventfd_read(queue->fd, &count) == 0;) {
-        LOCKED;
+    struct event *event;
 
-        if (list_is_empty(&queue->events))
-            continue;
-        struct event *const event = LIST_TAKE(&queue->events, struct event, in_queue);
-        list_remove(&event->in_source);
-        event->source->unacknowledged++;
-        return event;
-    }
-    return NULL;
+    begin_waiting(queue);
+    pthread_cleanup_push(end_waiting, queue);
+    event = await_event(queue);
+    pthread_cleanup_pop(1);
+    return event;
 }
 
 void event_free(struct event *event)

@@ -10,7 +10,9 @@
 
 struct event_queue {
     struct list events;
-    int fd; /* counts them */
+    int fd;         /* counts them */
+    unsigned users; /* its owners, and each thread that waits on it */
+    void *block;    /* that holds it, and is freed with the last user */
 };
 
 struct event_source {
@@ -31,7 +33,8 @@ struct event {
     uint8_t private_data[MAX_GREETING];
 };
 
-int event_queue_open(struct event_queue *queue);
+/* It starts with one user. */
+int event_queue_open(struct event_queue *queue, void *block);
 
 /*
  * Without the lock. Blocks as read(2) would on the descriptor, and fails likewise, with errno set.
@@ -41,6 +44,9 @@ struct event *event_take(struct event_queue *queue);
 
 /* All of these need the lock. */
 
+void event_queue_release(struct event_queue *queue);
+/* In the child of a fork: parts the queue from its parent's. */
+void event_queue_renew(struct event_queue *queue);
 void event_source_init(struct event_source *source);
 /* Returns it for the caller to fill in, or NULL after saying that memory has run out. */
 struct event *event_raise(struct event_queue *queue, struct event_source *source);

@@ -1,13 +1,12 @@
 /* The connection manager's channels, identifiers and events. */
 #include "preload/manager.h"
 
-#include <unistd.h>
-
 struct channel {
     struct rdma_event_channel cm;
     struct event_queue events;
-    unsigned users; /* the program, and each identifier */
 };
+
+static struct list all = {&all, &all};
 
 static struct event_queue *queue_of(struct rdma_event_channel *channel)
 {
@@ -17,20 +16,19 @@ static struct event_queue *queue_of(struct rdma_event_channel *channel)
 struct rdma_event_channel *rdma_create_event_channel(void)
 {
     struct channel *const channel = malloc(sizeof *channel);
-    const int status = channel ? event_queue_open(&channel->events) : fail_no_memory();
+    const int status = channel ? event_queue_open(&channel->events, channel) : fail_no_memory();
 
     if (status < 0) {
         free(channel);
         return as_pointer(status, NULL);
     }
     channel->cm.fd = channel->events.fd;
-    channel->users = 1;
     return &channel->cm;
 }
 
 static void hold_channel(struct identifier *id, struct rdma_event_channel *channel)
 {
-    CONTAINER_OF(channel, struct channel, cm)->users++;
+    queue_of(channel)->users++;
     id->cm.channel = channel;
 }
 
@@ -38,12 +36,8 @@ static void hold_channel(struct identifier *id, struct rdma_event_channel *chann
  */
 static void release_channel(struct rdma_event_channel *cm)
 {
-    struct channel *const channel = CONTAINER_OF(cm, struct channel, cm);
-
-    if (cm && --channel->users == 0) {
-        close(channel->events.fd);
-        free(channel);
-    }
+    if (cm)
+        event_queue_release(queue_of(cm));
 }
 
 void rdma_destroy_event_channel(struct rdma_event_channel *channel)
@@ -61,8 +55,32 @@ struct identifier *id_new(void *user)
         id->cm = (struct rdma_cm_id){.context = user, .ps = RDMA_PS_TCP, .qp_type = IBV_QPT_RC};
         id->port_holder = -1;
         event_source_init(&id->events);
+        list_append(&all, &id->in_all);
     }
     return id;
+}
+
+void id_free(struct identifier *id)
+{
+    if (id)
+        list_remove(&id->in_all);
+    free(id);
+}
+
+/* Sockets that stayed open in a child would hide from their peers that the parent had closed them.
+ */
+static void part_from_parent(void)
+{
+    LIST_EACH (link, &all) {
+        id_release_port(CONTAINER_OF(link, struct identifier, in_all));
+        id_drop_sockets(CONTAINER_OF(link, struct identifier, in_all));
+    }
+    context_part_from_parent();
+}
+
+__attribute__((constructor)) static void watch_for_forks(void)
+{
+    pthread_atfork(NULL, NULL, part_from_parent);
 }
 
 int id_attach_device(struct identifier *id)
@@ -117,7 +135,7 @@ static int move_to(struct identifier *id, struct rdma_event_channel *wanted)
     id->is_synchronous = !wanted;
     events_move(&id->events, queue_of(channel));
     if (!wanted)
-        CONTAINER_OF(channel, struct channel, cm)->users--;
+        queue_of(channel)->users--;
     release_channel(former);
     return 0;
 }
@@ -127,11 +145,11 @@ int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **made,
 {
     if (space != RDMA_PS_TCP)
         return as_minus_one(fail_unsupported("datagrams, nor any port space but RDMA_PS_TCP"));
-    struct identifier *const id = id_new(user);
     LOCKED;
+    struct identifier *const id = id_new(user);
     const int status = id ? move_to(id, channel) : fail_no_memory();
     if (status < 0)
-        free(id);
+        id_free(id);
     else
         *made = &id->cm;
     return as_minus_one(status);
@@ -162,13 +180,13 @@ int rdma_destroy_id(struct rdma_cm_id *cm)
 
         if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
             id_hang_up(id_of(event->id));
-            free(id_of(event->id));
+            id_free(id_of(event->id));
         }
     }
     drop_kept_event(id);
     event_source_close(&id->events);
     release_channel(cm->channel);
-    free(id);
+    id_free(id);
     return 0;
 }
 

@@ -18,6 +18,7 @@ enum stage {
 
 struct identifier {
     struct rdma_cm_id cm;
+    struct list in_all;
     enum stage stage;
     bool is_synchronous; /* and so its channel is its own */
     int port_holder;     /* a bound socket that keeps its port from others, or -1 */
@@ -52,6 +53,7 @@ static inline union address *target_of(struct identifier *id)
 
 /* identifiers.c */
 struct identifier *id_new(void *user);
+void id_free(struct identifier *id);
 int id_attach_device(struct identifier *id);
 /* `details` may be NULL, and its private data is copied. Returns NULL if memory has run out. */
 struct rdma_cm_event *id_raise(struct identifier *id, enum rdma_cm_event_type type, int status,
@@ -67,6 +69,8 @@ void id_release_port(struct identifier *id);
 /* connections.c */
 /* Ends whatever it listens for, has been asked for or is connected to. */
 void id_hang_up(struct identifier *id);
+/* In the child of a fork: closes its copies of the sockets, which the peers do not notice. */
+void id_drop_sockets(struct identifier *id);
 
 /* endpoints.c */
 /* Without the lock: destroys one that could not be set up. Returns -1, and keeps errno. */

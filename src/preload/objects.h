@@ -135,6 +135,7 @@ struct queue_pair {
 struct verbs_limits verbs_limits(void);
 /* The connection manager's, which is never closed. */
 int context_for_manager(struct ibv_context **context);
+void context_part_from_parent(void);
 void context_raise(struct ibv_context *context, struct event_source *source,
                    struct ibv_async_event event);
 

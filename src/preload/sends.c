@@ -266,6 +266,7 @@ void sends_flush(struct queue_pair *qp, enum ibv_wc_status status)
     queue->issued = queue->posted;
     queue->reads = 0;
     report_in_order(qp);
+    queue->freed = queue->posted;
 }
 
 /* Whether the latest request is a large one, behind others that have yet to complete. */

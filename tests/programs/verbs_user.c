@@ -298,6 +298,18 @@ TEST(a_window_is_exact_and_for_one_connection_until_it_is_invalidated)
         ok(ibv_dealloc_mw(windows[i]));
 }
 
+TEST(invalidating_the_wrong_tag_fails)
+{
+    const struct link link = join();
+    struct ibv_send_wr request = {.opcode = IBV_WR_LOCAL_INV};
+    struct ibv_mw *const window = bind_window(link, &request.invalidate_rkey);
+
+    request.invalidate_rkey ^= 1;
+    ok(post(link.far, request, part(&far, 0, 0)));
+    expect(&far, IBV_WC_LOC_QP_OP_ERR);
+    ok(ibv_dealloc_mw(window));
+}
+
 TEST(a_region_has_its_own_addresses_and_rights)
 {
     const struct link link = join();
@@ -548,6 +560,7 @@ int main(int count, char **arguments)
         CASE(messages_of_any_size_land_in_their_pieces),
         CASE(a_shared_queue_serves_two_and_tells_when_it_runs_low),
         CASE(a_window_is_exact_and_for_one_connection_until_it_is_invalidated),
+        CASE(invalidating_the_wrong_tag_fails),
         CASE(a_region_has_its_own_addresses_and_rights),
         CASE(a_fence_waits_for_reads_and_completions_keep_their_order),
         CASE(a_write_lands_while_the_program_sleeps),

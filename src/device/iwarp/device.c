@@ -297,6 +297,7 @@ static int new_qp(struct iwarp_device *device, int fd, const union address *peer
         return status;
     }
     soft_qp_init(&qp->soft, &device->soft, &iwarp_carrier, peer, events);
+    qp->soft.socket = &qp->socket;
     qp->device = device;
     qp->nudge_delay = FIRST_NUDGE;
     task_init(&qp->establish, establish_as_responder);

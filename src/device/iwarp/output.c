@@ -267,9 +267,10 @@ void iwarp_wait_for_room(struct iwarp_qp *qp)
 bool iwarp_send_batch(struct iwarp_qp *qp, int flags)
 {
     struct output *const out = &qp->out;
+    const bool has_bytes = out->sent < out->used;
 
     flags |= MSG_NOSIGNAL;
-    if (out->sent < out->used &&
+    if (has_bytes &&
         (out->gather_count > 0 ? send_gathered(qp, flags) : send_buffer(qp, flags)) < 0) {
         iwarp_drop_output(qp);
         iwarp_lose_socket(qp);
@@ -280,7 +281,8 @@ bool iwarp_send_batch(struct iwarp_qp *qp, int flags)
         return false;
     }
     iwarp_drop_output(qp);
-    soft_settle(&qp->soft);
+    if (has_bytes) /* else they may have been lost with the socket */
+        soft_settle(&qp->soft);
     return true;
 }
 

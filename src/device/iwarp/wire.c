@@ -21,6 +21,7 @@ enum {
     DDP_LAST = 0x40,
     DDP_VERSION = 0x01,
     DDP_VERSION_MASK = 0x03,
+    DDP_TAGGED_ERROR = 0x11,
     RDMAP_VERSION = 0x40,
     RDMAP_VERSION_MASK = 0xc0,
     RDMAP_OPCODE_MASK = 0x0f,
@@ -192,6 +193,11 @@ void terminate_encode(enum fault fault, uint8_t bytes[TERMINATE_SIZE])
 
 enum fault terminate_decode(const uint8_t bytes[TERMINATE_SIZE])
 {
+    /* Others report a bad write as DDP's tagged buffer error. */
+    static const enum fault tagged[] = {FAULT_UNKNOWN_KEY, FAULT_BOUNDS, FAULT_FOREIGN_KEY};
+
+    if (bytes[0] == DDP_TAGGED_ERROR && bytes[1] < COUNT_OF(tagged))
+        return tagged[bytes[1]];
     for (size_t i = FAULT_NONE + 1; i < COUNT_OF(terminations); i++)
         if (terminations[i].layer_and_type == bytes[0] && terminations[i].code == bytes[1])
             return (enum fault)i;

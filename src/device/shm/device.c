@@ -143,6 +143,7 @@ static int new_qp(struct shm_device *device, int fd, const union address *peer,
         return status;
     }
     soft_qp_init(&qp->soft, &device->soft, &shm_carrier, peer, events);
+    qp->soft.socket = &qp->socket;
     qp->device = device;
     task_init(&qp->announce, announce);
     *made = qp;

@@ -39,8 +39,20 @@ static void place(struct soft_qp *qp, const struct frame *frame, const uint8_t *
     }
     if (frame->opcode == OPCODE_READ_RESPONSE && (frame->flags & FRAME_LAST))
         soft_response_ended(qp);
-    else if (UNLIKELY(opcode_is_send(frame->opcode)) && (frame->flags & FRAME_LAST))
-        soft_send_placed(qp, frame->opcode, frame->key, frame->address + frame->length);
+}
+
+static void receive(struct shm_qp *qp, const struct frame *frame, const uint8_t *payload)
+{
+    const bool is_last = frame->flags & FRAME_LAST;
+
+    if (frame->address != qp->received) {
+        soft_qp_fault(&qp->soft, fail(FAULT_SEQUENCE, "a message is out of sequence"));
+        return;
+    }
+    qp->received = is_last ? 0 : frame->address + frame->length;
+    place(&qp->soft, frame, payload);
+    if (is_last && qp->soft.state == SOFT_CONNECTED)
+        soft_send_placed(&qp->soft, frame->opcode, frame->key, frame->address + frame->length);
 }
 
 static void deliver(struct shm_qp *qp, const struct frame *frame, const uint8_t *payload)
@@ -65,8 +77,10 @@ static size_t read_frame(struct shm_qp *qp, const struct slot *slot)
         qp->data_read = frame.position + frame.length;
     if (UNLIKELY(!payload))
         soft_qp_fault(&qp->soft, fail(FAULT_FRAMING, "a frame lies outside the ring"));
-    else if (soft_places(&qp->soft, frame.opcode))
+    else if (opcode_is_tagged(frame.opcode))
         place(&qp->soft, &frame, payload);
+    else if (soft_places(&qp->soft, frame.opcode))
+        receive(qp, &frame, payload);
     else
         deliver(qp, &frame, payload);
     return frame.length;

@@ -28,6 +28,7 @@ struct shm_qp {
     bool is_blocked;
     uint32_t data_warmed; /* `data_written` at the latest shm_warm() */
 
+    uint64_t received; /* of a message that goes into a posted receive */
     uint32_t frames_read;
     uint32_t data_read;
     uint32_t frames_reported;

@@ -135,6 +135,7 @@ struct soft_qp {
     struct read_depths peer_depths; /* known once connected */
     enum fault fault;               /* the rule that the peer broke, if that ended it */
     enum fault own_fault;           /* the rule that the peer says this end broke */
+    struct watch *socket;           /* the carrier's */
     struct task finish;
     size_t refusal_length;
     uint8_t refusal[MAX_GREETING];

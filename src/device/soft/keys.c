@@ -400,13 +400,19 @@ enum fault soft_resolve(const struct key_user *user, uint32_t name, uint64_t add
     return FAULT_NONE;
 }
 
+static bool is_closed_window(const struct key_table *table, uint32_t name)
+{
+    const uint32_t index = name >> TAG_BITS;
+
+    return index < table->size && table->slots[index].key && table->slots[index].name == name;
+}
+
 enum fault soft_invalidate_name(const struct key_user *user, uint32_t name)
 {
     struct soft_key *key;
     const enum fault fault = find_key(user, name, &key);
 
-    /* A late reply may name a key that a timeout has revoked. What it asks for is already so. */
-    if (fault == FAULT_UNKNOWN_KEY)
+    if (fault == FAULT_UNKNOWN_KEY && is_closed_window(user->table, name))
         return FAULT_NONE;
     if (fault != FAULT_NONE)
         return fault;

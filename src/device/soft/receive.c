@@ -85,6 +85,14 @@ static void accept_read_request(struct soft_qp *qp, const uint8_t *body)
     soft_respond(qp, response);
 }
 
+/* A late reply may name a key that a timeout has revoked. What it asks for is already so. */
+static enum fault invalidate_if_open(const struct soft_qp *qp, uint32_t key)
+{
+    const enum fault fault = soft_invalidate_name(&qp->user, key);
+
+    return fault == FAULT_UNKNOWN_KEY ? FAULT_NONE : fault;
+}
+
 void soft_deliver(struct soft_qp *qp, enum opcode opcode, uint32_t key, const uint8_t *data,
                   size_t length)
 {
@@ -95,7 +103,7 @@ void soft_deliver(struct soft_qp *qp, enum opcode opcode, uint32_t key, const ui
         break;
     case OPCODE_SEND_INVALIDATE:
     case OPCODE_SEND_SOLICITED_INVALIDATE:
-        if (passes(qp, soft_invalidate_name(&qp->user, key)))
+        if (passes(qp, invalidate_if_open(qp, key)))
             qp->on_message(qp->receiver, data, length, key);
         break;
     case OPCODE_READ_REQUEST:
