@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #define SPARE_EVENTS 64
+#define RESTING_QUEUES 256
 
 static struct pool pool = {.object_size = sizeof(struct event), .room = SPARE_EVENTS};
 
@@ -17,12 +18,19 @@ int event_queue_open(struct event_queue *queue, void *block)
     return queue->fd < 0 ? fail_errno("cannot create an eventfd") : 0;
 }
 
+/* A thread like rping's comes back for another event just after its channel has been destroyed, so
+   the memory of the latest few stays. */
 void event_queue_release(struct event_queue *queue)
 {
-    if (--queue->users == 0) {
-        close(queue->fd);
-        free(queue->block);
-    }
+    static void *resting[RESTING_QUEUES];
+    static unsigned next;
+
+    if (--queue->users > 0)
+        return;
+    close(queue->fd);
+    free(resting[next]);
+    resting[next] = queue->block;
+    next = (next + 1) % RESTING_QUEUES;
 }
 
 void event_queue_renew(struct event_queue *queue)
@@ -96,11 +104,12 @@ static struct event *await_event(struct event_queue *queue)
     return event;
 }
 
-static void begin_waiting(struct event_queue *queue)
+/* Says whether the queue is still there. */
+static bool begin_waiting(struct event_queue *queue)
 {
     LOCKED;
 
-    queue->users++;
+    return queue->users > 0 && ++queue->users > 0;
 }
 
 static void end_waiting(void *queue)
@@ -115,7 +124,9 @@ struct event *event_take(struct event_queue *queue)
 {
     struct event *event;
 
-    begin_waiting(queue);
+    if (!begin_waiting(queue))
+        for (;;)
+            pause(); /* as if it had come a moment sooner */
     pthread_cleanup_push(end_waiting, queue);
     event = await_event(queue);
     pthread_cleanup_pop(1);
