@@ -6,6 +6,7 @@
  */
 #include "fuzz/damage.h"
 
+#include "device/iwarp/wire.h"
 #include "device/shm/ring.h"
 
 #include <ferry/transfer.h>
@@ -42,6 +43,17 @@ static size_t errand_count;
 static struct ferry_request *request;
 static struct ring_pair *rings; /* while they are mapped */
 static uint32_t frames_seen[2];
+
+__typeof__(mpa_encode) __real_mpa_encode, __wrap_mpa_encode;
+
+/* Over loopback neither end would ask for CRCs. */
+size_t __wrap_mpa_encode(const struct mpa_frame *frame, uint8_t bytes[MPA_MAX_FRAME])
+{
+    struct mpa_frame changed = *frame;
+
+    changed.wants_crc |= !frame->is_reply && pick(4) == 3;
+    return __real_mpa_encode(&changed, bytes);
+}
 
 __typeof__(ring_pair_map) __real_ring_pair_map, __wrap_ring_pair_map;
 __typeof__(ring_pair_unmap) __real_ring_pair_unmap, __wrap_ring_pair_unmap;
