@@ -95,12 +95,12 @@ static bool works(int64_t result)
 
 static void move_data(struct ferry_nfs *nfs)
 {
-    static uint8_t written[LENGTH] = {1, [LENGTH - 1] = 2};
+    static uint8_t written[LENGTH];
     static uint8_t read[LENGTH];
     const struct iovec pieces[] = {{read, 100}, {read + 100, LENGTH - 100}};
     struct ferry_file *file;
 
-    written[1]++;
+    memset(written, written[0] + 1, LENGTH);
     if (!works(ferry_nfs_open(nfs, NULL, "file", O_RDWR | O_CREAT, S_IRWXU, &file, NULL)))
         return;
     if (works(ferry_file_write(file, written, LENGTH, 0, NULL)) &&
@@ -204,7 +204,7 @@ static void fail_each_allocation(void (*work)(void))
 
 static void in_the_server_and_its_client(UNUSED void **state)
 {
-    must(chdir(getenv("XDG_STATE_HOME")));
+    must(chdir(getenv("XDG_STATE_HOME") ?: ""));
     must(mkdir(test_device, S_IRWXU));
     const int folder = open(test_device, O_PATH);
     must(symlinkat("file", folder, "link"));
