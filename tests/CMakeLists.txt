@@ -57,7 +57,12 @@ function(ferry_script_tests kind timeout)
 endfunction()
 
 ferry_script_tests(system 180)
-ferry_script_tests(lab 600)
+# The guest is slow, so only the test that covers both verbs and CRCs runs under the sanitizers too.
+if(FERRY_SANITIZE)
+    ferry_test(lab iwarp_meets_verbs 600 bash ${CMAKE_CURRENT_SOURCE_DIR}/lab/iwarp_meets_verbs.sh)
+else()
+    ferry_script_tests(lab 600)
+endif()
 
 add_subdirectory(gpu)
 

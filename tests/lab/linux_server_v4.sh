@@ -1,10 +1,6 @@
 #!/usr/bin/env bash
 # Ferry's NFSv4.1 client against Linux's nfsd: from the host over siw and TCP, and within the guest
 # over rxe. The clients that must wait for a lease or a grace period do so together.
-if [[ ${FERRY_SANITIZE-} ]]; then
-    echo "skipped: system/ganesha runs this client under the sanitizers, in far less time"
-    exit 77
-fi
 # shellcheck source=tests/lab/lib.sh
 . "$(dirname "$0")/lib.sh"
 # shellcheck source=tests/system/nfs4.bash
