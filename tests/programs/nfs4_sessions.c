@@ -24,6 +24,7 @@ static void await_script(const char *stage, bool turns_context)
     snprintf(ready, sizeof ready, "%s.%s", stage, test_device);
     assert_int_equal(close(creat(ready, S_IRUSR)), 0);
     while (access(stage, F_OK) < 0) {
+        assert_int_equal(access(ready, F_OK), 0); /* or else the script has ended */
         if (turns_context)
             ferry_poll(test_context, NAP_MS);
         else
@@ -128,7 +129,9 @@ static int64_t lose_a_reply(struct ferry_op *op)
     if (poll(&connection, 1, 1000) == 1)
         assert_true(recv(connection.fd, reply, sizeof reply, 0) > 0);
     shutdown(connection.fd, SHUT_RDWR);
-    return ferry_op_wait(op);
+    const int64_t result = ferry_op_wait(op);
+    stat_path("", 0); /* reconnects, in case the reply was so quick that the op never had to */
+    return result;
 }
 
 /* Paths are relative to a folder, so that the first call of each is the one that matters. */
