@@ -27,7 +27,7 @@ static void put_sys_auth(struct xdr_writer *out, const struct rpc_credentials *c
     struct xdr_writer body = xdr_writer_of(bytes, sizeof bytes);
 
     xdr_put_u32(&body, 0); /* the stamp */
-    xdr_put_bytes(&body, machine, strnlen(machine, RPC_MAX_MACHINE_NAME));
+    xdr_put_bytes(&body, machine, min_size(strlen(machine), RPC_MAX_MACHINE_NAME));
     xdr_put_u32(&body, credentials->uid);
     xdr_put_u32(&body, credentials->gid);
     xdr_put_u32(&body, credentials->group_count);
