@@ -8,9 +8,11 @@ need prlimit
 
 mkdir -p export/tree
 echo text | tee export/tree/{1..20} >/dev/null
-start_server prlimit --nofile=48 ferry serve export --threads 2 "${open_to_loopback[@]}"
 
 for device in "${devices[@]}"; do
+    # A new server each time, since one that has been used frees descriptors by itself.
+    [[ ! ${server_pid-} ]] || stop_server
+    start_server prlimit --nofile=48 ferry serve export --threads 2 "${open_to_loopback[@]}"
     hogs=()
     for _ in {1..48}; do
         exec {hog}<>/dev/tcp/127.0.0.1/2049
